@@ -1,0 +1,14 @@
+//! One module for each kind of memory. Only these know a vendor.
+//!
+//! A back end only translates. Pools, staging, caches and the checking of bounds exist once, in
+//! `memory`. Every back end is a good guest:
+//!
+//! - Any thread may call, and its current context or device is the same afterwards.
+//! - No GPU gets a context until [`Backend::open`] names it.
+//! - No call uses the default stream or disturbs a graph capture, on this thread or another.
+//! - In a child forked after the driver started, calls fail with a clear error and drops do nothing.
+//! - A failure names the driver call, its code and the library's version.
+
+mod contract;
+
+pub(crate) use contract::*;

@@ -1,0 +1,9 @@
+//! Moves bytes between host, NVIDIA, AMD and Intel memory, within and between machines.
+
+mod backend;
+mod error;
+mod place;
+mod process;
+
+pub use error::{Error, ErrorKind, Result};
+pub use place::{Allocator, Place};

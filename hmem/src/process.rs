@@ -1,0 +1,88 @@
+//! This process's identity, and state that a forked child must not inherit.
+//!
+//! hmem installs no fork handler. The kernel zeroes one page in each child instead, so asking
+//! "is this still the process that made that?" costs two loads.
+
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+/// Names one process's lifetime, on any host. A forked child has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ProcessId(pub u64);
+
+impl ProcessId {
+    #[inline]
+    pub fn current() -> Self {
+        static CELL: OnceLock<Option<&'static AtomicU64>> = OnceLock::new();
+        let Some(cell) = CELL.get_or_init(wiped_on_fork) else { return Self::by_pid() };
+        if cell.load(Ordering::Relaxed) == 0 {
+            let fresh = u64::from_ne_bytes(random()) | 1;
+            let _ = cell.compare_exchange(0, fresh, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        Self(cell.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn is_current(self) -> bool {
+        self == Self::current()
+    }
+
+    /// For kernels and sandboxes that cannot wipe a page.
+    #[cold]
+    fn by_pid() -> Self {
+        static SALT: OnceLock<u64> = OnceLock::new();
+        Self(SALT.get_or_init(|| u64::from_ne_bytes(random())) ^ u64::from(std::process::id()))
+    }
+}
+
+fn wiped_on_fork() -> Option<&'static AtomicU64> {
+    let (len, access) = (rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
+    // SAFETY: a fresh, zeroed, aligned page that is never unmapped and only used as this atomic.
+    unsafe {
+        let page =
+            rustix::mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE).ok()?;
+        rustix::mm::madvise(page, len, Advice::LinuxWipeOnFork).ok()?;
+        Some(AtomicU64::from_ptr(page.cast()))
+    }
+}
+
+/// Bytes from the kernel's generator.
+pub(crate) fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel has a random number generator");
+    bytes
+}
+
+/// A static that each process makes afresh. A child never sees its parent's threads or locks.
+pub(crate) struct PerProcess<T> {
+    value: AtomicPtr<(ProcessId, T)>,
+    make: fn() -> T,
+}
+
+impl<T: Send + Sync + 'static> PerProcess<T> {
+    /// `make` may run more than once in a race, so it should only build an empty value.
+    pub const fn new(make: fn() -> T) -> Self {
+        Self { value: AtomicPtr::new(ptr::null_mut()), make }
+    }
+
+    pub fn get(&self) -> &'static T {
+        loop {
+            let seen = self.value.load(Ordering::Acquire);
+            // SAFETY: the pointer is null or a published box, and those are never freed.
+            if let Some((owner, value)) = unsafe { seen.as_ref() }
+                && owner.is_current()
+            {
+                return value;
+            }
+            let made = Box::into_raw(Box::new((ProcessId::current(), (self.make)())));
+            if self.value.compare_exchange(seen, made, Ordering::AcqRel, Ordering::Acquire).is_err()
+            {
+                // SAFETY: another thread published first, so no one else has seen this box.
+                drop(unsafe { Box::from_raw(made) });
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! `libhmem_provider_tcp.so`: the built-in tcp provider as a loadable file.
