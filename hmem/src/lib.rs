@@ -4,6 +4,8 @@ mod backend;
 mod error;
 mod place;
 mod process;
+mod settings;
 
 pub use error::{Error, ErrorKind, Result};
 pub use place::{Allocator, Place};
+pub use settings::{Setting, Settings, configure};
