@@ -100,4 +100,12 @@ impl<'a> Events<'a> {
         self.slots[self.filled] = event;
         self.filled += 1;
     }
+
+    /// Lets `fill` write to the free slots, and counts as many as it says it wrote.
+    #[inline]
+    pub(crate) fn extend_with(&mut self, fill: impl FnOnce(&mut [Event]) -> usize) {
+        if let Some(free @ [_, ..]) = self.slots.get_mut(self.filled..) {
+            self.filled += fill(free).min(free.len());
+        }
+    }
 }

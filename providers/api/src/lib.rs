@@ -3,12 +3,18 @@
 //! A provider moves bytes. It knows no tags, no GPU vendor and no other provider. It offers
 //! reliable, ordered frames over links and, if it can, bulk reads and writes of registered
 //! memory. [`Provider`] states the contract.
+//!
+//! The core reaches every provider, built in or loaded, through one C [`Table`], which
+//! `include/hmem_provider.h` declares. [`export_provider!`] puts a Rust provider behind that table,
+//! and [`Instance`] is the core's side of it.
 
+mod abi;
 mod error;
 mod event;
 mod memory;
 mod provider;
 
+pub use abi::{ABI_VERSION, Instance, Table};
 pub use error::{Error, Result, Status};
 pub use event::{Bytes, Event, EventKind, Events, Link};
 pub use memory::{Direction, Key, Memory, MemoryKind, Registration, Span, Transfer};

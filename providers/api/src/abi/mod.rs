@@ -1,0 +1,10 @@
+//! The C ABI that `include/hmem_provider.h` declares, and both of its ends in Rust.
+
+mod export;
+mod instance;
+mod message;
+mod services;
+mod table;
+
+pub use instance::Instance;
+pub use table::{ABI_VERSION, Table};
