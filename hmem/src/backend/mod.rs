@@ -10,5 +10,8 @@
 //! - A failure names the driver call, its code and the library's version.
 
 mod contract;
+mod library;
+mod registry;
 
 pub(crate) use contract::*;
+pub(crate) use registry::{get, library_path, loaded};
