@@ -1,13 +1,14 @@
 //! How a provider's call or transfer ended.
 
 use std::borrow::Cow;
+use std::fmt;
 
 /// The result of a provider's call.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// What the core should do next. A value that it does not know counts as `FAILED`.
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Status(pub u32);
 
 impl Status {
@@ -29,6 +30,23 @@ impl Status {
     pub const INVALID: Self = Self(7);
     /// Anything else.
     pub const FAILED: Self = Self(8);
+}
+
+impl fmt::Debug for Status {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match *self {
+            Self::OK => "OK",
+            Self::AGAIN => "AGAIN",
+            Self::UNAVAILABLE => "UNAVAILABLE",
+            Self::UNREACHABLE => "UNREACHABLE",
+            Self::CLOSED => "CLOSED",
+            Self::UNSUPPORTED => "UNSUPPORTED",
+            Self::DENIED => "DENIED",
+            Self::INVALID => "INVALID",
+            Self::FAILED => "FAILED",
+            Self(unknown) => return write!(out, "status {unknown}"),
+        })
+    }
 }
 
 /// A status, and a message that names the cause and the next step.

@@ -16,6 +16,11 @@ pub struct Bytes {
     pub len: usize,
 }
 
+// SAFETY: it is only an address and a length. Reading through it takes `unsafe` on any thread.
+unsafe impl Send for Bytes {}
+// SAFETY: as above.
+unsafe impl Sync for Bytes {}
+
 impl Bytes {
     /// No bytes.
     pub const EMPTY: Self = Self { data: std::ptr::dangling(), len: 0 };

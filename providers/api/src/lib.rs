@@ -9,6 +9,7 @@
 //! and [`Instance`] is the core's side of it.
 
 mod abi;
+pub mod conformance;
 mod error;
 mod event;
 mod memory;

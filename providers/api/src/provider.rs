@@ -8,7 +8,7 @@ use crate::{Bytes, Error, Events, Link, Memory, Registration, Result, Status, Tr
 
 /// What an open provider can do, and at what cost.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Abilities {
     /// This structure's size in bytes, as its writer knows it.

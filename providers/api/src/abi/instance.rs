@@ -38,18 +38,20 @@ impl Instance {
         // SAFETY: the services stay where they are until the instance is destroyed.
         Message::receive(|why| unsafe { (table.open)(&services.table, &mut state, why) })?;
 
-        let mut abilities = Abilities::new(0, 0, 0, 0);
-        // SAFETY: the state is open, and the address is copied before the next call.
-        let (address, descriptor) = unsafe {
-            (table.abilities)(state, &mut abilities);
-            let address = (table.address)(state);
-            (slice(address.data, address.len).into(), (table.descriptor)(state))
-        };
+        // SAFETY: the state is open, and ours alone.
+        let (abilities, address, descriptor) = unsafe { constants(table, state) };
         let instance = Self { table, state, abilities, address, descriptor, _services: services };
         match instance.flaw() {
             Some(flaw) => Err(Error::new(Status::INVALID, flaw)),
             None => Ok(instance),
         }
+    }
+
+    /// Whether the provider still gives the answers that were kept when it was opened.
+    pub(crate) fn is_unchanged(&self) -> bool {
+        // SAFETY: the state is open, and no other thread holds `self`.
+        let (abilities, address, descriptor) = unsafe { constants(self.table, self.state) };
+        (abilities, &address, descriptor) == (self.abilities, &self.address, self.descriptor)
     }
 
     fn flaw(&self) -> Option<String> {
@@ -190,6 +192,20 @@ impl Instance {
         };
         // SAFETY: the state is open and ours alone, and the key and spans outlive the call.
         Message::receive(|why| unsafe { start(self.state, &raw, why) })
+    }
+}
+
+/// Asks for what never changes: the abilities, the address and the descriptor.
+///
+/// # Safety
+/// `state` is an open instance of `table` that nothing else is using.
+unsafe fn constants(table: &Table, state: State) -> (Abilities, Box<[u8]>, RawFd) {
+    let mut abilities = Abilities::new(0, 0, 0, 0);
+    // SAFETY: the caller's promise. The address is copied before the next call.
+    unsafe {
+        (table.abilities)(state, &mut abilities);
+        let address = (table.address)(state);
+        (abilities, slice(address.data, address.len).into(), (table.descriptor)(state))
     }
 }
 
