@@ -38,3 +38,9 @@ macro_rules! table {
 
 #[rustfmt::skip]
 pub mod cuda;
+#[rustfmt::skip]
+pub mod hip;
+#[rustfmt::skip]
+pub mod hiprtc;
+#[rustfmt::skip]
+pub mod hsa;
