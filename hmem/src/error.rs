@@ -59,6 +59,10 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
+    pub(crate) fn timed_out(what: &str, timeout: std::time::Duration) -> Self {
+        Self::new(ErrorKind::TimedOut, format!("{what} has not ended after {timeout:?}; it goes on"))
+    }
+
     /// A failed system call, made in order to `purpose`.
     pub(crate) fn system(purpose: &str, cause: impl Into<std::io::Error>) -> Self {
         let cause = cause.into();

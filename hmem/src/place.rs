@@ -35,6 +35,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     pub const GPUS: [Self; 3] = [Self::Cuda, Self::Rocm, Self::LevelZero];
+    pub const COUNT: usize = Self::GPUS.len() + 1;
 
     pub fn name(self) -> &'static str {
         match self {

@@ -30,6 +30,17 @@ impl ProcessId {
         self == Self::current()
     }
 
+    /// Fails in a forked child, for which the parent's `object` does not work.
+    #[inline]
+    pub fn check(self, object: &str) -> crate::Result<()> {
+        if self.is_current() {
+            return Ok(());
+        }
+        Err(crate::Error::invalid(format!(
+            "this {object} belongs to the parent process: after a fork, make a new one"
+        )))
+    }
+
     /// For kernels and sandboxes that cannot wipe a page.
     #[cold]
     fn by_pid() -> Self {

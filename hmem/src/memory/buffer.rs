@@ -1,0 +1,277 @@
+//! The buffer that users hold.
+
+use std::fmt;
+use std::ops::{Bound, RangeBounds};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+
+use super::layout::{Keep, Layout, Site};
+use super::pinned::PinnedBlock;
+use super::share::{self, Export, Sharing, Ticket};
+use super::{copy, device, locate};
+use crate::{Allocator, Error, Place, Result};
+
+/// Bytes in one place. Clones and slices share the memory, which lives until the last of them,
+/// and the last request that uses one, has gone.
+///
+/// A device or a peer may write a buffer at any time, so it never yields a Rust reference. Using
+/// it while a request writes it is safe, but gives a mixture of old and new bytes.
+#[derive(Clone)]
+pub struct Buffer {
+    backing: Arc<Backing>,
+    address: usize,
+    len: usize,
+}
+
+struct Backing {
+    whole: Layout,
+    allocator: Allocator,
+    /// Whether we allocated it, and so will know when it is freed.
+    ours: bool,
+    export: OnceLock<Result<Export>>,
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        if let Some(Ok(export)) = self.export.take() {
+            export.withdraw_and_linger();
+        }
+    }
+}
+
+impl Buffer {
+    /// Allocates `len` bytes with the place's ordinary allocator. A GPU's start undefined.
+    pub fn alloc(len: usize, place: Place) -> Result<Self> {
+        Self::alloc_with(len, place, Allocator::Plain)
+    }
+
+    /// Allocates `len` bytes with the given allocator.
+    pub fn alloc_with(len: usize, place: Place, allocator: Allocator) -> Result<Self> {
+        if isize::try_from(len).is_err() {
+            return Err(Error::invalid(format!("{len} bytes is more than any memory holds")));
+        }
+        let (site, address, keep): (_, _, Keep) = if place == Place::Pinned {
+            let block = PinnedBlock::allocate(len.max(1), allocator)?;
+            for gpu in device::open_gpus() {
+                block.pin_for(gpu);
+            }
+            (Site::Pinned(block.clone()), block.address(), block)
+        } else {
+            let held = device::open(place)?.driver.allocate(len.max(1), allocator)?;
+            let gpu = Site::Gpu { place, reach: locate::reach(allocator) };
+            (if place.is_gpu() { gpu } else { Site::Pageable }, held.address(), Arc::new(held))
+        };
+        // SAFETY: `keep` owns a fresh allocation of at least `len` bytes.
+        Ok(Self::over(unsafe { Layout::contiguous(site, address, len, keep) }, allocator, true))
+    }
+
+    /// A buffer of no bytes, to send or receive a notice with.
+    pub fn empty() -> Self {
+        static EMPTY: OnceLock<Buffer> = OnceLock::new();
+        EMPTY.get_or_init(|| Vec::new().into()).clone()
+    }
+
+    /// Takes in memory from elsewhere, of any kind. `owner` is dropped, on any thread, once no
+    /// buffer, request, region or peer can touch the memory.
+    ///
+    /// # Safety
+    /// Until then, `len` bytes at `pointer` stay allocated and mapped as they are, and no Rust
+    /// reference to them is in use while hmem is. They are writable, unless they are only ever
+    /// the source of a copy or transfer.
+    pub unsafe fn wrap(
+        pointer: *mut u8,
+        len: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        if pointer.is_null() && len != 0 {
+            return Err(Error::invalid(format!("cannot wrap {len} bytes at a null pointer")));
+        }
+        let (site, allocator) = locate::find(pointer as usize, len)?;
+        // SAFETY: the caller's promise.
+        let whole = unsafe { Layout::contiguous(site, pointer as usize, len, Arc::new(owner)) };
+        Ok(Self::over(whole, allocator, false))
+    }
+
+    /// `whole` is at most one run.
+    fn over(whole: Layout, allocator: Allocator, ours: bool) -> Self {
+        let address = whole.address().unwrap_or(std::ptr::dangling::<u8>() as usize);
+        let len = whole.len();
+        let backing = Arc::new(Backing { whole, allocator, ours, export: OnceLock::new() });
+        Self { backing, address, len }
+    }
+
+    /// Some of its bytes, sharing the memory.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end || end > self.len {
+            let message = format!("{start}..{end} is not within a buffer of {} bytes", self.len);
+            return Err(Error::invalid(message));
+        }
+        Ok(Self { backing: self.backing.clone(), address: self.address + start, len: end - start })
+    }
+
+    /// Its length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where it lives.
+    pub fn place(&self) -> Place {
+        self.site().place()
+    }
+
+    /// What made it.
+    pub fn allocator(&self) -> Allocator {
+        self.backing.allocator
+    }
+
+    /// Its first byte. The CPU must not touch a GPU's.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.address as *mut u8
+    }
+
+    /// Fills it from `bytes`, which is as long.
+    pub fn copy_from_slice(&self, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the copy only reads the slice, and has ended when `blocking` returns.
+        copy::blocking(self.layout(), unsafe { self.borrow(bytes.as_ptr(), bytes.len()) }?)
+    }
+
+    /// Copies it to `bytes`, which is as long.
+    pub fn copy_to_slice(&self, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: we alone may write the slice, and the copy has ended when `blocking` returns.
+        copy::blocking(unsafe { self.borrow(bytes.as_mut_ptr(), bytes.len()) }?, self.layout())
+    }
+
+    /// A copy of its bytes.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len];
+        self.copy_to_slice(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// # Safety
+    /// The slice outlives the layout.
+    unsafe fn borrow(&self, slice: *const u8, len: usize) -> Result<Layout> {
+        if len != self.len {
+            return Err(Error::invalid(format!(
+                "the slice has {len} bytes and the buffer {}: slice the longer one",
+                self.len
+            )));
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Layout::contiguous(Site::Pageable, slice as usize, len, self.backing.clone()) })
+    }
+
+    /// A handle by which any process of this user on this host can [open](Buffer::open) these
+    /// bytes, while this buffer or one that shares its memory lives.
+    ///
+    /// It takes a GPU's plain or VMM memory, or the host's [`Allocator::Shared`].
+    pub fn export(&self) -> Result<Vec<u8>> {
+        if self.is_empty() {
+            return Err(Error::invalid("an empty buffer has nothing to export"));
+        }
+        share::handle(self.ticket().map_err(Error::clone)?, self.place(), self.allocator(), self.len)
+    }
+
+    /// Maps what a handle from [`Buffer::export`] names. The exporter keeps that memory allocated
+    /// until the result is dropped.
+    pub fn open(handle: &[u8]) -> Result<Self> {
+        let (layout, allocator) = share::open(handle)?;
+        Ok(Self::over(layout, allocator, false))
+    }
+
+    /// A dma-buf that holds these bytes of a GPU, and the offset in it at which they start.
+    pub fn dma_buf(&self) -> Result<(OwnedFd, u64)> {
+        if !self.is_gpu() || self.is_empty() {
+            return Err(Error::unsupported("only GPU memory, one byte or more, has a dma-buf"));
+        }
+        // SAFETY: the buffer keeps this range of the device alive.
+        unsafe { device::open(self.place())?.driver.dma_buf(self.address, self.len) }
+    }
+
+    #[inline]
+    pub(crate) fn site(&self) -> &Site {
+        &self.backing.whole.site
+    }
+
+    #[inline]
+    pub(crate) fn is_gpu(&self) -> bool {
+        self.site().is_gpu()
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        // SAFETY: the range lies within the backing.
+        unsafe {
+            Layout::contiguous(self.site().clone(), self.address, self.len, self.backing.clone())
+        }
+    }
+
+    /// The buffers end to end, if they are in one place.
+    pub(crate) fn concatenate(buffers: &[Self]) -> Result<Layout> {
+        let filled = || buffers.iter().filter(|buffer| !buffer.is_empty());
+        let Some(first) = filled().next() else { return Ok(Self::empty().layout()) };
+        let site = filled().skip(1).try_fold(first.site().clone(), |site, next| {
+            site.common(next.site()).ok_or_else(|| {
+                let (here, there) = (first.place(), next.place());
+                Error::invalid(format!(
+                    "a region's buffers are in one place, but these are on {here} and {there}: \
+                     register one region for each"
+                ))
+            })
+        })?;
+        let parts = filled().map(|buffer| (buffer.address, buffer.len));
+        // SAFETY: each part is a buffer's range, and the clones keep them all alive.
+        Ok(unsafe { Layout::scattered(site, parts, Arc::new(buffers.to_vec())) })
+    }
+
+    fn ticket(&self) -> std::result::Result<Ticket, &Error> {
+        let whole = &self.backing.whole;
+        let export = self.backing.export.get_or_init(|| Export::new(whole.clone())).as_ref()?;
+        Ok(export.ticket(self.address - whole.address().unwrap_or(self.address)))
+    }
+
+    /// Whether another process may map it and keep the mapping. That takes memory whose end we
+    /// will learn of: what we allocated, and what the user exported or registered.
+    pub(crate) fn sharing(&self) -> Sharing {
+        let backing = &self.backing;
+        if !self.is_gpu() && backing.allocator != Allocator::Shared {
+            Sharing::Unregistered
+        } else if backing.ours || backing.export.get().is_some() {
+            self.ticket().map_or(Sharing::Unexportable(backing.allocator), Sharing::Mappable)
+        } else {
+            share::registered(self.address, self.len, backing.allocator)
+        }
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    /// A host buffer that owns the vector's memory, with no copy.
+    fn from(mut bytes: Vec<u8>) -> Self {
+        let (address, len) = (bytes.as_mut_ptr() as usize, bytes.len());
+        // SAFETY: the vector is never used again, other than to be dropped.
+        let whole = unsafe { Layout::contiguous(Site::Pageable, address, len, Arc::new(bytes)) };
+        Self::over(whole, Allocator::Plain, true)
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Buffer({} bytes at {:#x} on {})", self.len, self.address, self.place())
+    }
+}

@@ -1,0 +1,195 @@
+//! A copy that one GPU makes: by its driver for a few blocks, and by our kernel for many.
+
+use std::task::Poll;
+
+use smallvec::SmallVec;
+
+use super::finish;
+use crate::backend::{Block, Direction, KERNEL_BLOCK_LIMIT, Queue};
+use crate::memory::device::{self, Mark, OpenDevice};
+use crate::memory::layout::{Layout, Reach, Site};
+use crate::memory::{Chunk, copy_host, staging};
+use crate::{Error, ErrorKind, Result};
+
+/// A driver copy costs about as much as a launch, so the kernel wins from this many blocks on...
+const KERNEL_FROM: usize = 3;
+/// ...unless they are so long that the call's cost does not matter.
+const KERNEL_BELOW_MEAN: usize = 16 << 20;
+/// Blocks to a batch. The driver's are few, since a call blocks once its queue is full.
+const KERNEL_BATCH: usize = 16_384;
+const DRIVER_BATCH: usize = 128;
+const BATCHES_IN_FLIGHT: usize = 2;
+
+pub(crate) struct DeviceCopy {
+    device: &'static OpenDevice,
+    direction: Direction,
+    queue: Queue,
+    by_kernel: bool,
+    blocks: SmallVec<[Block; 1]>,
+    queued: usize,
+    /// Oldest first, each with the kernel's table.
+    batches: SmallVec<[(Mark<'static>, Option<Chunk>); BATCHES_IN_FLIGHT]>,
+    failure: Option<Error>,
+    _memory: [Layout; 2],
+}
+
+impl DeviceCopy {
+    pub fn start(to: Layout, from: Layout) -> Result<Self> {
+        let (direction, place) = match (to.site.is_gpu(), from.site.is_gpu()) {
+            (true, true) => (Direction::DeviceToDevice, to.site.place()),
+            (true, false) => (Direction::HostToDevice, to.site.place()),
+            (false, _) => (Direction::DeviceToHost, from.site.place()),
+        };
+        let device = device::open(place)?;
+        // Both are asked, whatever the first says: asking pins memory and turns on peer access.
+        let reached = kernel_reaches(device, &to.site)? & kernel_reaches(device, &from.site)?;
+        let count = to.runs().len().max(from.runs().len());
+        let by_kernel = reached
+            && device.has_kernel()
+            && count >= KERNEL_FROM
+            && to.len() / count < KERNEL_BELOW_MEAN;
+
+        let mut blocks = SmallVec::with_capacity(count);
+        if by_kernel {
+            let (to_shift, from_shift) = (alias_shift(device, &to)?, alias_shift(device, &from)?);
+            to.pair(&from, |block| {
+                for done in (0..block.len).step_by(KERNEL_BLOCK_LIMIT) {
+                    blocks.push(Block {
+                        to: (block.to + done).wrapping_add(to_shift),
+                        from: (block.from + done).wrapping_add(from_shift),
+                        len: (block.len - done).min(KERNEL_BLOCK_LIMIT),
+                    });
+                }
+            });
+        } else {
+            to.pair(&from, |block| blocks.push(block));
+        }
+        let mut copy = Self {
+            device,
+            direction,
+            queue: device.queue(direction, to.len()),
+            by_kernel,
+            blocks,
+            queued: 0,
+            batches: SmallVec::new(),
+            failure: None,
+            _memory: [to, from],
+        };
+        copy.failure = copy.queue_batches().err();
+        Ok(copy)
+    }
+
+    fn queue_batches(&mut self) -> Result<()> {
+        let (device, queue) = (self.device, self.queue);
+        while self.queued < self.blocks.len() && self.batches.len() < BATCHES_IN_FLIGHT {
+            let rest = &self.blocks[self.queued..];
+            let most = if self.by_kernel { KERNEL_BATCH } else { DRIVER_BATCH };
+            let blocks = &rest[..rest.len().min(most)];
+            let batch = if self.by_kernel {
+                let Some(table) = staging::tables()?.take(size_of_val(blocks)) else { break };
+                // SAFETY: the blocks lie in `_memory`, which outlives the batch, as the table does.
+                (unsafe { launch(device, queue, blocks, &table) }?, Some(table))
+            } else {
+                // SAFETY: the blocks lie in `_memory`, which outlives the batch.
+                let copy = |done| unsafe { device.driver.copy(queue, self.direction, blocks, done) };
+                (device.mark(copy)?, None)
+            };
+            self.queued += blocks.len();
+            self.batches.push(batch);
+        }
+        Ok(())
+    }
+
+    pub fn poll(&mut self) -> Poll<Result<()>> {
+        while let Some(Poll::Ready(outcome)) = self.batches.first_mut().map(|(mark, _)| mark.poll()) {
+            self.batches.remove(0);
+            self.failure = self.failure.take().or(outcome.err());
+        }
+        if self.failure.is_none() {
+            self.failure = self.queue_batches().err();
+        }
+        match &self.failure {
+            _ if !self.batches.is_empty() => Poll::Pending,
+            Some(error) => Poll::Ready(Err(error.clone())),
+            None if self.queued < self.blocks.len() => Poll::Pending,
+            None => Poll::Ready(Ok(())),
+        }
+    }
+}
+
+impl Drop for DeviceCopy {
+    fn drop(&mut self) {
+        for (mark, _) in &mut self.batches {
+            let _ = finish(|| mark.poll());
+        }
+    }
+}
+
+fn kernel_reaches(device: &OpenDevice, site: &Site) -> Result<bool> {
+    Ok(match site {
+        Site::Pageable => false,
+        Site::Pinned(block) => block.pin_for(device),
+        Site::PinnedBy(_) => true,
+        Site::Gpu { place, reach } if *place == device.place => *reach != Reach::Nobody,
+        Site::Gpu { place, reach } => device.reaches(*place)? && *reach == Reach::Peers,
+    })
+}
+
+/// What to add to the layout's addresses to get those by which a kernel reaches it.
+fn alias_shift(device: &OpenDevice, layout: &Layout) -> Result<usize> {
+    let first = layout.runs()[0].address;
+    Ok(if layout.site.is_gpu() { 0 } else { device.driver.alias(first)?.wrapping_sub(first) })
+}
+
+/// # Safety
+/// The blocks are fit for the kernel, and they and `table` stay live until the mark is reached.
+unsafe fn launch<'a>(
+    device: &'a OpenDevice,
+    queue: Queue,
+    blocks: &[Block],
+    table: &Chunk,
+) -> Result<Mark<'a>> {
+    assert!(size_of_val(blocks) <= table.len);
+    // SAFETY: the table is our own host memory, and long enough.
+    unsafe { copy_host(table.address() as _, blocks.as_ptr().cast(), size_of_val(blocks)) };
+    let alias = device.driver.alias(table.address())?;
+    // SAFETY: the caller's promise.
+    device.mark(|done| unsafe { device.driver.launch(queue, alias, blocks.len() as u32, done) })
+}
+
+/// Loads the kernel and has it copy a known pattern. It was compiled on this machine, by a
+/// compiler that we may never have met, so it gets no user's bytes before it has passed.
+pub(in crate::memory) fn load_kernel(device: &OpenDevice) -> Result<()> {
+    const HALF: usize = 8192;
+    /// Offsets to and from, and a length: aligned, alike in their misalignment, unlike, and tiny.
+    const TRIAL: [(usize, usize, usize); 4] =
+        [(0, 2048, 4096), (4099, 19, 1500), (5701, 2, 2001), (8000, 7777, 1)];
+
+    device.driver.load_kernel()?;
+    let tables = staging::tables()?;
+    let chunks = tables.take(TRIAL.len() * size_of::<Block>()).zip(tables.take(2 * HALF));
+    let (table, scratch) = chunks
+        .filter(|_| staging::pin(tables, device))
+        .ok_or_else(|| Error::unsupported("there is no pinned memory for the kernel's tables"))?;
+
+    let mut expected: Vec<u8> = (0..2 * HALF).map(|at| (at % 251) as u8).collect();
+    // SAFETY: the chunk is our own host memory, and this long.
+    unsafe { copy_host(scratch.address() as _, expected.as_ptr(), 2 * HALF) };
+    let base = device.driver.alias(scratch.address())?;
+    let blocks = TRIAL.map(|(to, from, len)| {
+        expected.copy_within(HALF + from..HALF + from + len, to);
+        Block { to: base + to, from: base + HALF + from, len }
+    });
+    let queue = device.queue(Direction::DeviceToDevice, HALF);
+    // SAFETY: the blocks lie in `scratch`, and we wait for the mark.
+    let mut mark = unsafe { launch(device, queue, &blocks, &table) }?;
+    finish(|| mark.poll())?;
+
+    let mut seen = vec![0; 2 * HALF];
+    // SAFETY: as above.
+    unsafe { copy_host(seen.as_mut_ptr(), scratch.address() as _, 2 * HALF) };
+    if seen != expected {
+        return Err(Error::new(ErrorKind::Driver, "the kernel copied a known pattern wrongly"));
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Copies between any two places in this process.
+//!
+//! One step serves if the CPU or one driver reaches both sides. Any other copy is relayed through
+//! pinned chunks, which is all that a copy from one vendor to another needs.
+
+mod device;
+mod parallel;
+mod relay;
+mod request;
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+pub(super) use device::load_kernel;
+pub use request::{CopyRequest, copy, start_copy};
+
+use self::device::DeviceCopy;
+use self::parallel::ParallelCopy;
+use self::relay::Relay;
+use super::layout::{Layout, Site};
+use super::{copy_host, locate};
+use crate::Result;
+use crate::backoff::Backoff;
+
+/// The most that the CPU copies on the thread that starts or polls a copy.
+const INLINE: usize = 256 << 10;
+
+/// A copy under way. It must be polled to finish, and dropping it waits for the hardware.
+pub(crate) enum Copying {
+    Ended(Result<()>),
+    Device(DeviceCopy),
+    Relay(Box<Relay>),
+    Parallel(ParallelCopy),
+}
+
+/// Whether one driver reaches both sites, of which one is a GPU.
+fn one_driver_serves(a: &Site, b: &Site) -> bool {
+    let vendor = |site: &Site| site.place().device().0;
+    let (gpu, other) = if a.is_gpu() { (a, b) } else { (b, a) };
+    gpu.is_gpu()
+        && match other {
+            Site::Pageable => false,
+            Site::Pinned(_) => true,
+            Site::PinnedBy(kind) => *kind == vendor(gpu),
+            Site::Gpu { .. } => vendor(other) == vendor(gpu),
+        }
+}
+
+impl Copying {
+    /// Starts to copy `from` to `to`, which is as long. The caller polls it often.
+    pub fn start(to: Layout, from: Layout) -> Self {
+        Self::start_quick(to, from)
+            .unwrap_or_else(|(to, from)| Self::Parallel(ParallelCopy::start(to, from)))
+    }
+
+    /// Starts a copy that needs no other thread, or hands the layouts back.
+    #[expect(clippy::result_large_err, reason = "boxing would allocate on a fast path")]
+    fn start_quick(to: Layout, from: Layout) -> std::result::Result<Self, (Layout, Layout)> {
+        let on_host = !to.site.is_gpu() && !from.site.is_gpu();
+        if to.len() == 0 || one_driver_serves(&to.site, &from.site) || on_host && to.len() <= INLINE
+        {
+            return Ok(Self::one_step(to, from));
+        }
+        if to.len() <= INLINE {
+            match Relay::try_start(&to, &from) {
+                Ok(Some(relay)) => return Ok(Self::Relay(Box::new(relay))),
+                Ok(None) => {}
+                Err(error) => return Ok(Self::Ended(Err(error))),
+            }
+        }
+        Err((to, from))
+    }
+
+    /// Both sides are the host's, or one driver serves.
+    fn one_step(to: Layout, from: Layout) -> Self {
+        if to.len() != 0 && (to.site.is_gpu() || from.site.is_gpu()) {
+            return DeviceCopy::start(to, from).map_or_else(|e| Self::Ended(Err(e)), Self::Device);
+        }
+        // SAFETY: the layouts are live host memory. `memcpy` is foreign code to us, so ranges
+        // that a user let overlap give mixed bytes at worst.
+        to.pair(&from, |block| unsafe { copy_host(block.to as _, block.from as _, block.len) });
+        Self::Ended(Ok(()))
+    }
+
+    /// Once it is ready, nothing touches the memory and the layouts have been let go.
+    pub fn poll(&mut self) -> Poll<Result<()>> {
+        let outcome = std::task::ready!(match self {
+            Self::Ended(outcome) => return Poll::Ready(outcome.clone()),
+            Self::Device(copy) => copy.poll(),
+            Self::Relay(copy) => copy.poll(),
+            Self::Parallel(copy) => copy.poll(),
+        });
+        *self = Self::Ended(outcome.clone());
+        Poll::Ready(outcome)
+    }
+}
+
+fn finish(mut poll: impl FnMut() -> Poll<Result<()>>) -> Result<()> {
+    let mut outcome = Ok(());
+    Backoff::until(Duration::MAX, || poll().map(|ended| outcome = ended).is_ready());
+    outcome
+}
+
+/// Copies `from` to `to`, which is as long, with this thread's help.
+pub(super) fn blocking(to: Layout, from: Layout) -> Result<()> {
+    match Copying::start_quick(to, from) {
+        Ok(mut copy) => finish(|| copy.poll()),
+        Err((to, from)) => ParallelCopy::run(to, from),
+    }
+}
+
+/// A blocking copy between bare addresses, for a provider.
+///
+/// # Safety
+/// Both ranges are live for the call, and do not overlap.
+pub(crate) unsafe fn copy_raw(to: usize, from: usize, len: usize) -> Result<()> {
+    let layout = |address| -> Result<Layout> {
+        let (site, _) = locate::find(address, len)?;
+        // SAFETY: the caller's promise, and the copy has ended when we return.
+        Ok(unsafe { Layout::contiguous(site, address, len, Arc::new(())) })
+    };
+    blocking(layout(to)?, layout(from)?)
+}

@@ -1,0 +1,28 @@
+//! What is the same for every kind of memory: locating, allocating, copying, staging and sharing.
+//!
+//! All of it works on a [`Layout`]: runs of addresses in one place, and whatever keeps them alive.
+
+mod buffer;
+mod copy;
+mod device;
+mod layout;
+mod locate;
+mod pinned;
+mod pool;
+mod raw;
+pub(crate) mod share;
+pub(crate) mod staging;
+mod stream;
+
+pub use buffer::Buffer;
+pub use copy::{CopyRequest, copy, start_copy};
+pub use locate::locate;
+pub use stream::Stream;
+
+pub(crate) use copy::{Copying, copy_raw};
+pub(crate) use device::{OpenDevice, find_device};
+pub(crate) use layout::{Layout, Range, Site};
+pub(crate) use locate::{describe, describe_for_provider};
+pub(crate) use pool::{Chunk, Pool};
+pub(crate) use raw::copy_host;
+pub(crate) use stream::Gate;

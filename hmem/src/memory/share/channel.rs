@@ -1,0 +1,139 @@
+//! The socket between an importer and an exporter, and what they say on it.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::place::Kind;
+use crate::process::{PerProcess, ProcessId};
+use crate::threads::Threads;
+use crate::{Error, ErrorKind, Result};
+
+const MAX_NOTE: usize = 32 << 10;
+/// So many parts fit in one note.
+pub(super) const PARTS_PER_NOTE: usize = 1000;
+
+/// One run of an export, within a group of segments that is mapped as one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub group: usize,
+    pub offset: usize,
+    pub len: usize,
+}
+
+/// The importer numbers its leases. `Open` is answered by `Refused`, or by `Opening`, each
+/// `Group` with its `Segment`s, and the `Parts`. Every lease ends with `Release`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Note {
+    Open { lease: u64, export: u64 },
+    Release { lease: u64 },
+    Opening { lease: u64, kind: Kind, pinned: bool, groups: usize, parts: usize },
+    Group { len: usize, segments: usize },
+    Segment { len: usize, bytes: Vec<u8> },
+    Parts(Vec<Part>),
+    Refused { lease: u64, kind: ErrorKind, message: String },
+    Withdrawn { lease: u64 },
+}
+
+pub(super) struct Channel {
+    socket: OwnedFd,
+    /// Notes that found the socket full.
+    overflow: Mutex<Vec<Note>>,
+}
+
+pub(super) fn socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
+    let flags = flags | SocketFlags::CLOEXEC;
+    rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
+}
+
+/// The name is abstract, so nothing is left behind. Its `1` is the version of [`Note`].
+pub(super) fn address(process: ProcessId) -> rustix::io::Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(format!("hmem-share-1-{:016x}", process.0).as_bytes())
+}
+
+impl Channel {
+    /// Refuses a socket whose other end is another user's.
+    pub fn new(socket: OwnedFd) -> rustix::io::Result<Arc<Self>> {
+        if rustix::net::sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() {
+            return Err(Errno::ACCESS);
+        }
+        Ok(Arc::new(Self { socket, overflow: Mutex::default() }))
+    }
+
+    pub fn connect(exporter: ProcessId) -> Result<Arc<Self>> {
+        let connect = || {
+            let socket = socket(SocketFlags::NONBLOCK)?;
+            rustix::net::connect(&socket, &address(exporter)?)?;
+            rustix::io::ioctl_fionbio(&socket, false)?;
+            Self::new(socket)
+        };
+        connect().map_err(|cause| match cause {
+            Errno::CONNREFUSED => Error::new(
+                ErrorKind::Closed,
+                "the exporting process has ended, or is in another network namespace",
+            ),
+            _ => Error::system("reach the exporting process", cause),
+        })
+    }
+
+    fn send_with(&self, note: &Note, file: Option<&OwnedFd>, flags: SendFlags) -> rustix::io::Result<()> {
+        let bytes = postcard::to_stdvec(note).expect("plain data always serialises");
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let files = file.map(AsFd::as_fd);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if files.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(files.as_slice()));
+        }
+        let (data, flags) = ([IoSlice::new(&bytes)], flags | SendFlags::NOSIGNAL);
+        retry_on_intr(|| rustix::net::sendmsg(&self.socket, &data, &mut control, flags)).map(drop)
+    }
+
+    /// Sends a note, waiting for room.
+    pub fn send(&self, note: &Note, file: Option<&OwnedFd>) -> Result<()> {
+        self.send_with(note, file, SendFlags::empty())
+            .map_err(|cause| Error::system("pass memory to another process", cause))
+    }
+
+    /// Sends a note without waiting. It may be overtaken. A failure shows as the channel's end.
+    pub fn post(self: &Arc<Self>, note: Note) {
+        static THREADS: PerProcess<Threads> = PerProcess::new(|| Threads::new("hmem-post", 64));
+        if self.send_with(&note, None, SendFlags::DONTWAIT) != Err(Errno::AGAIN) {
+            return;
+        }
+        let mut overflow = self.overflow.lock();
+        overflow.push(note);
+        if overflow.len() == 1 {
+            drop(overflow);
+            let channel = self.clone();
+            THREADS.get().run(move || {
+                let notes = std::mem::take(&mut *channel.overflow.lock());
+                notes.iter().for_each(|note| drop(channel.send(note, None)));
+            });
+        }
+    }
+
+    /// The next note, or `None` once the other side has ended or talks nonsense.
+    pub fn receive(&self) -> Option<(Note, Option<OwnedFd>)> {
+        let mut bytes = [0; MAX_NOTE];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received = retry_on_intr(|| {
+            let data = &mut [IoSliceMut::new(&mut bytes)];
+            rustix::net::recvmsg(&self.socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)
+        });
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        Some((postcard::from_bytes(&bytes[..received.ok()?.bytes]).ok()?, file))
+    }
+}

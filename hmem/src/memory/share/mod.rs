@@ -1,0 +1,56 @@
+//! Mapping one process's memory into another on the same host.
+//!
+//! The exporter names memory by a random number. An importer asks the living exporter for it over
+//! a Unix socket, gets the driver's handles and descriptors, and holds a lease until it has
+//! unmapped them or ended. The exporter keeps the memory while any lease does, and when it
+//! withdraws the memory, it tells each importer. So no mapping can go stale, and no memory is
+//! freed under a peer, even a stopped one.
+
+mod cache;
+mod channel;
+mod export;
+mod handle;
+mod import;
+mod registered;
+mod server;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use cache::MappingCache;
+pub(crate) use export::{Export, Withdrawal};
+pub(super) use handle::{handle, open};
+pub(crate) use import::Import;
+pub(crate) use registered::Registered;
+pub(super) use registered::registered;
+pub(crate) use server::serve;
+
+use crate::process::PerProcess;
+use crate::threads::Threads;
+use crate::{Allocator, Error, ErrorKind};
+
+/// A byte of an export.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    pub export: u64,
+    pub offset: usize,
+}
+
+/// Whether another process on this host can map some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Sharing {
+    Mappable(Ticket),
+    /// We would not learn when it is freed, or it is plain host memory.
+    Unregistered,
+    Unexportable(Allocator),
+}
+
+fn withdrawn() -> Error {
+    let message = "that memory is no longer shared: its owner has closed or freed it, or has ended";
+    Error::new(ErrorKind::Closed, message)
+}
+
+/// Runs a task that frees or unmaps. That can wait for the whole GPU, so it gets its own thread.
+fn tidy(task: impl FnOnce() + Send + 'static) {
+    static THREADS: PerProcess<Threads> = PerProcess::new(|| Threads::new("hmem-tidy", 4));
+    THREADS.get().run(task);
+}
