@@ -60,7 +60,10 @@ impl Error {
     }
 
     pub(crate) fn timed_out(what: &str, timeout: std::time::Duration) -> Self {
-        Self::new(ErrorKind::TimedOut, format!("{what} has not ended after {timeout:?}; it goes on"))
+        Self::new(
+            ErrorKind::TimedOut,
+            format!("{what} has not ended after {timeout:?}; it goes on"),
+        )
     }
 
     /// A failed system call, made in order to `purpose`.

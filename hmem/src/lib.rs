@@ -1,11 +1,16 @@
 //! Moves bytes between host, NVIDIA, AMD and Intel memory, within and between machines.
 
 mod backend;
+mod backoff;
 mod error;
+mod memory;
 mod place;
 mod process;
+mod sealed;
 mod settings;
+mod threads;
 
 pub use error::{Error, ErrorKind, Result};
+pub use memory::{Buffer, CopyRequest, Stream, copy, locate, start_copy};
 pub use place::{Allocator, Place};
 pub use settings::{Setting, Settings, configure};

@@ -100,7 +100,9 @@ impl Device for Host {
 }
 
 fn unexportable() -> Error {
-    Error::unsupported("plain host memory cannot be exported: allocate it with the shared allocator")
+    Error::unsupported(
+        "plain host memory cannot be exported: allocate it with the shared allocator",
+    )
 }
 
 /// A file in memory whose pages all exist, so that touching them cannot fail.

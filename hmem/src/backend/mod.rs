@@ -10,6 +10,7 @@
 //! - A failure names the driver call, its code and the library's version.
 
 mod contract;
+mod host;
 mod library;
 mod registry;
 

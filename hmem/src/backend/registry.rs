@@ -27,6 +27,9 @@ fn vendor(kind: Kind) -> Option<&'static Vendor> {
 
 /// The back end for `kind`, opening its library if need be. This starts no driver.
 pub(crate) fn get(kind: Kind) -> Result<&'static dyn Backend> {
+    if kind == Kind::Host {
+        return Ok(&super::host::Host);
+    }
     let slot = &SLOTS[kind as usize];
     if let Some(backend) = slot.backend() {
         return Ok(backend);

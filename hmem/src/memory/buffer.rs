@@ -186,7 +186,12 @@ impl Buffer {
         if self.is_empty() {
             return Err(Error::invalid("an empty buffer has nothing to export"));
         }
-        share::handle(self.ticket().map_err(Error::clone)?, self.place(), self.allocator(), self.len)
+        share::handle(
+            self.ticket().map_err(Error::clone)?,
+            self.place(),
+            self.allocator(),
+            self.len,
+        )
     }
 
     /// Maps what a handle from [`Buffer::export`] names. The exporter keeps that memory allocated

@@ -158,7 +158,8 @@ impl Mark<'_> {
                 }
                 Err(error) => {
                     self.failures += 1;
-                    self.outcome = (self.failures == Self::FAILURES_THAT_COUNT).then_some(Err(error));
+                    self.outcome =
+                        (self.failures == Self::FAILURES_THAT_COUNT).then_some(Err(error));
                 }
             }
         }

@@ -21,7 +21,10 @@ pub(crate) enum Site {
     Pinned(Arc<PinnedBlock>),
     /// Within one block that the application pinned with this vendor.
     PinnedBy(Kind),
-    Gpu { place: Place, reach: Reach },
+    Gpu {
+        place: Place,
+        reach: Reach,
+    },
 }
 
 /// Whose kernels can address some GPU memory.
@@ -219,8 +222,11 @@ mod tests {
                 })
                 .collect();
             let all = addresses(&a);
-            let expected: Vec<_> =
-                ranges.iter().flat_map(|range| &all[range.offset..][..range.len]).copied().collect();
+            let expected: Vec<_> = ranges
+                .iter()
+                .flat_map(|range| &all[range.offset..][..range.len])
+                .copied()
+                .collect();
             let selected = a.select(&ranges);
             assert_eq!(addresses(&selected), expected);
 

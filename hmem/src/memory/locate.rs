@@ -19,15 +19,18 @@ pub fn locate(pointer: *const u8) -> Result<Place> {
 
 /// What a range is, and what allocated it.
 pub(super) fn find(address: usize, len: usize) -> Result<(Site, Allocator)> {
-    let end = address
-        .checked_add(len)
-        .ok_or_else(|| Error::invalid(format!("{len} bytes at {address:#x} pass the last address")))?;
+    let end = address.checked_add(len).ok_or_else(|| {
+        Error::invalid(format!("{len} bytes at {address:#x} pass the last address"))
+    })?;
     for kind in Kind::GPUS {
         let Some(backend) = backend::loaded(kind) else { continue };
         let Some(first) = backend.locate(address)? else { continue };
         let whole = covers(backend, first, end)?;
         let Some(ordinal) = first.ordinal else {
-            return Ok((if whole { Site::PinnedBy(kind) } else { Site::Pageable }, Allocator::Plain));
+            return Ok((
+                if whole { Site::PinnedBy(kind) } else { Site::Pageable },
+                Allocator::Plain,
+            ));
         };
         let place = kind.place(ordinal);
         if !whole {

@@ -91,7 +91,8 @@ impl DeviceCopy {
                 (unsafe { launch(device, queue, blocks, &table) }?, Some(table))
             } else {
                 // SAFETY: the blocks lie in `_memory`, which outlives the batch.
-                let copy = |done| unsafe { device.driver.copy(queue, self.direction, blocks, done) };
+                let copy =
+                    |done| unsafe { device.driver.copy(queue, self.direction, blocks, done) };
                 (device.mark(copy)?, None)
             };
             self.queued += blocks.len();
@@ -101,7 +102,8 @@ impl DeviceCopy {
     }
 
     pub fn poll(&mut self) -> Poll<Result<()>> {
-        while let Some(Poll::Ready(outcome)) = self.batches.first_mut().map(|(mark, _)| mark.poll()) {
+        while let Some(Poll::Ready(outcome)) = self.batches.first_mut().map(|(mark, _)| mark.poll())
+        {
             self.batches.remove(0);
             self.failure = self.failure.take().or(outcome.err());
         }

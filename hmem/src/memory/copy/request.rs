@@ -102,8 +102,8 @@ impl Task {
             && let Some((to, from)) = memory.take()
         {
             // A relay advances only when polled, which a user need not do: threads do it here.
-            let relayed =
-                (to.site.is_gpu() || from.site.is_gpu()) && !one_driver_serves(&to.site, &from.site);
+            let relayed = (to.site.is_gpu() || from.site.is_gpu())
+                && !one_driver_serves(&to.site, &from.site);
             *self = Self::Running(match relayed {
                 true => Copying::Parallel(ParallelCopy::start(to, from)),
                 false => Copying::start(to, from),

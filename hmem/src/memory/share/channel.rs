@@ -85,7 +85,12 @@ impl Channel {
         })
     }
 
-    fn send_with(&self, note: &Note, file: Option<&OwnedFd>, flags: SendFlags) -> rustix::io::Result<()> {
+    fn send_with(
+        &self,
+        note: &Note,
+        file: Option<&OwnedFd>,
+        flags: SendFlags,
+    ) -> rustix::io::Result<()> {
         let bytes = postcard::to_stdvec(note).expect("plain data always serialises");
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let files = file.map(AsFd::as_fd);

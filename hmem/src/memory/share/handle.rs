@@ -68,7 +68,8 @@ pub(in crate::memory) fn open(bytes: &[u8]) -> Result<(Layout, Allocator)> {
     let timeout = Settings::process()?.timeout();
     Backoff::until(timeout, || import.poll().is_ready());
     let Poll::Ready(whole) = import.poll()? else {
-        let message = format!("the exporting process did not answer in {timeout:?}; is it stopped?");
+        let message =
+            format!("the exporting process did not answer in {timeout:?}; is it stopped?");
         return Err(Error::new(ErrorKind::TimedOut, message));
     };
     let fits = Range { offset: ticket.offset, len }.fits(whole.len());
