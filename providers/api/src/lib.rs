@@ -6,7 +6,7 @@
 //!
 //! The core reaches every provider, built in or loaded, through one C [`Table`], which
 //! `include/hmem_provider.h` declares. [`export_provider!`] puts a Rust provider behind that table,
-//! and [`Instance`] is the core's side of it.
+//! and [`Instance`] is the core's side of it. [`conformance`] checks a provider against the contract.
 
 mod abi;
 pub mod conformance;
@@ -15,7 +15,7 @@ mod event;
 mod memory;
 mod provider;
 
-pub use abi::{ABI_VERSION, Instance, Table};
+pub use abi::{ABI_VERSION, Entry, Instance, Table};
 pub use error::{Error, Result, Status};
 pub use event::{Bytes, Event, EventKind, Events, Link};
 pub use memory::{Direction, Key, Memory, MemoryKind, Registration, Span, Transfer};

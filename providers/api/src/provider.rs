@@ -89,7 +89,8 @@ pub unsafe trait Provider: Send + Sized + 'static {
     /// Two instances connect only if their names and wire versions are equal.
     const WIRE_VERSION: u32;
 
-    /// Opens an instance that listens for links. `UNAVAILABLE` if its hardware is absent.
+    /// Opens an instance that listens for links. `UNAVAILABLE` if its hardware is absent;
+    /// `INVALID`, which fails the endpoint, if a setting is wrong.
     fn open(services: Arc<dyn Services>) -> Result<Self>;
 
     /// What it can do. The answer never changes.
@@ -130,7 +131,7 @@ pub unsafe trait Provider: Send + Sized + 'static {
 
     /// Prepares to sleep. Returns false if a thorough poll has something to do now. Otherwise,
     /// until the next `poll`, the descriptor turns readable as soon as one has, or a link whose
-    /// `send` said `AGAIN` has room.
+    /// `send` said `AGAIN` has room. Other calls may come while the core sleeps.
     fn arm(&mut self) -> bool;
 
     /// Makes memory usable in transfers, or refuses it with `UNSUPPORTED`. The core registers

@@ -42,7 +42,7 @@ impl Instance {
         let (abilities, address, descriptor) = unsafe { constants(table, state) };
         let instance = Self { table, state, abilities, address, descriptor, _services: services };
         match instance.flaw() {
-            Some(flaw) => Err(Error::new(Status::INVALID, flaw)),
+            Some(flaw) => Err(Error::new(Status::FAILED, flaw)),
             None => Ok(instance),
         }
     }

@@ -1,10 +1,12 @@
 //! The C ABI that `include/hmem_provider.h` declares, and both of its ends in Rust.
 
 mod export;
+#[cfg(test)]
+mod header;
 mod instance;
 mod message;
 mod services;
 mod table;
 
 pub use instance::Instance;
-pub use table::{ABI_VERSION, Table};
+pub use table::{ABI_VERSION, Entry, Table};

@@ -12,6 +12,9 @@ use crate::{
 /// Changes only if the table changes in some other way than by growing at its end.
 pub const ABI_VERSION: u32 = 1;
 
+/// The type of `hmem_provider_entry`, the one symbol that a provider's file exports.
+pub type Entry = unsafe extern "C" fn(abi_version: u32) -> *const Table;
+
 pub(super) type State = *mut c_void;
 
 /// [`Transfer`](crate::Transfer), laid out for C.
@@ -68,13 +71,15 @@ const REQUIRED: [(&str, usize); 13] = offsets![
 ];
 
 impl Table {
-    /// Checks and copies the table that an entry point returned. The copy is never freed.
+    /// Asks an entry point for its table, and checks and copies that. The copy is never freed.
     ///
     /// # Safety
-    /// `raw` is null, or starts with a version and its own size. If those are right, it keeps the
-    /// contract in `hmem_provider.h`, and its code and name stay loaded for good.
-    pub unsafe fn from_raw(raw: *const Self) -> Result<&'static Self> {
-        let refuse = |why: String| Err(Error::new(Status::INVALID, why));
+    /// `entry` returns null, or a table that starts with a version and its own size. If those are
+    /// right, it keeps the contract in `hmem_provider.h`, and its file stays loaded for good.
+    pub unsafe fn from_entry(entry: Entry) -> Result<&'static Self> {
+        let refuse = |why: String| Err(Error::new(Status::FAILED, why));
+        // SAFETY: the caller's promise.
+        let raw = unsafe { entry(ABI_VERSION) };
         if raw.is_null() {
             return refuse(format!("it has no table for provider ABI version {ABI_VERSION}"));
         }
@@ -123,7 +128,7 @@ impl Table {
         let allowed = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
         if name.is_empty() || !name.to_bytes().iter().all(allowed) {
             let why = format!("its name {name:?} must be lower-case letters, digits, `_` and `-`");
-            return Err(Error::new(Status::INVALID, why));
+            return Err(Error::new(Status::FAILED, why));
         }
         Ok(())
     }
