@@ -3,6 +3,8 @@
 mod backend;
 mod backoff;
 mod error;
+mod info;
+mod loader;
 mod memory;
 mod place;
 mod process;
@@ -11,6 +13,7 @@ mod settings;
 mod threads;
 
 pub use error::{Error, ErrorKind, Result};
+pub use info::{BackendInfo, DeviceInfo, Info, ProviderInfo, ProviderState, info};
 pub use memory::{Buffer, CopyRequest, Stream, copy, locate, start_copy};
 pub use place::{Allocator, Place};
 pub use settings::{Setting, Settings, configure};

@@ -15,4 +15,5 @@ mod library;
 mod registry;
 
 pub(crate) use contract::*;
+pub(crate) use library::open_library;
 pub(crate) use registry::{get, library_path, loaded};

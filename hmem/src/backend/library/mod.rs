@@ -132,6 +132,12 @@ fn is_copy_of(soname: &str, file_name: &OsStr) -> bool {
         && (version.is_empty() || version.starts_with('.'))
 }
 
+/// Checks one file and opens it for good, or says why it cannot be loaded.
+pub(crate) fn open_library(file: &Path) -> Result<Library, String> {
+    elf::check(file).map_err(|flaw| flaw.to_string())?;
+    Ok(linker::open(file, 0)?.0)
+}
+
 /// Opens the first candidate that exists for this architecture. A candidate with no directory is
 /// left to the loader's own search.
 pub(super) fn open_first(
