@@ -154,6 +154,8 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *alias, void *address, unsigne
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t len, CUstream stream);
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t len, CUstream stream);
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t len, CUstream stream);
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                           CUcontext from_context, size_t len, CUstream stream);
 
 /* ---- Kernels ---- */
 
@@ -238,6 +240,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t len, size_t offset,
 CUresult cuMemUnmap(CUdeviceptr address, size_t len);
 CUresult cuMemSetAccess(CUdeviceptr address, size_t len, const CUmemAccessDesc *grants,
                         size_t count);
+CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *by, CUdeviceptr address);
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *chunk, void *address);
 CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
                                                 CUmemGenericAllocationHandle chunk);

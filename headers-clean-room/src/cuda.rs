@@ -351,6 +351,16 @@ table! {
         ) -> CUresult;
     }
     extern "C" {
+        pub fn cuMemcpyPeerAsync(
+            to: CUdeviceptr,
+            to_context: CUcontext,
+            from: CUdeviceptr,
+            from_context: CUcontext,
+            len: usize,
+            stream: CUstream,
+        ) -> CUresult;
+    }
+    extern "C" {
         pub fn cuModuleLoadData(module: *mut CUmodule, image: *const ::core::ffi::c_void) -> CUresult;
     }
     extern "C" {
@@ -436,6 +446,13 @@ table! {
             len: usize,
             grants: *const CUmemAccessDesc,
             count: usize,
+        ) -> CUresult;
+    }
+    extern "C" {
+        pub fn cuMemGetAccess(
+            flags: *mut ::core::ffi::c_ulonglong,
+            by: *const CUmemLocation,
+            address: CUdeviceptr,
         ) -> CUresult;
     }
     extern "C" {

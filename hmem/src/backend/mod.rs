@@ -11,6 +11,7 @@
 
 mod contract;
 mod host;
+mod cuda;
 mod library;
 mod registry;
 

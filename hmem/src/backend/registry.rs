@@ -17,7 +17,7 @@ fn vendor(kind: Kind) -> Option<&'static Vendor> {
     match kind {
         Kind::Host => None,
 
-        Kind::Cuda => None,
+        Kind::Cuda => Some(&super::cuda::VENDOR),
 
         Kind::Rocm => None,
 
