@@ -1,1 +1,27 @@
-//! The tcp provider.
+//! hmem's transport over TCP: frames and bulk transfers of host memory, over IPv4 or IPv6.
+//!
+//! [`Tcp`] keeps the contract of [`hmem_provider_api::Provider`]. A link is one socket, which the
+//! calling thread reads and writes. It carries frames and small transfers. Large transfers are cut
+//! into pieces and spread over the link's *lanes*: further sockets, opened on first use and served
+//! by the instance's worker threads, straight from and into registered memory.
+//!
+//! Whatever arrives is checked before it costs memory, and no socket is ever waited for, so a
+//! stranger or a stalled peer holds up no one else.
+
+mod address;
+mod bulk;
+mod choice;
+mod closing;
+mod connection;
+mod dial;
+mod framing;
+mod interfaces;
+mod listen;
+mod poller;
+mod progress;
+mod provider;
+mod reports;
+mod socket;
+mod wire;
+
+pub use provider::Tcp;

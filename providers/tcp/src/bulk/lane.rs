@@ -1,0 +1,213 @@
+//! One extra socket of a link, carrying both sides' pieces in place.
+//!
+//! Reading never waits for writing: a payload has its destination and a reply joins a short queue.
+//! So transfers in both directions cannot deadlock.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::job::Job;
+use super::regions::{Region, Regions};
+use super::stripes::{MAX_PIECE, MAX_RANGES, Piece, Stripes, WINDOW};
+use crate::poller::{Interest, Watched};
+use crate::socket::Scatter;
+use crate::wire::{Header, Range, Refusal, violation};
+
+/// A request or a reply, with a share of the memory that its payload lies in.
+#[derive(Default)]
+struct Outgoing {
+    scatter: Scatter,
+    is_reply: bool,
+    _head: Vec<u8>,
+    job: Option<Arc<Job>>,
+    region: Option<Arc<Region>>,
+}
+
+impl Outgoing {
+    fn new(head: Vec<u8>) -> Self {
+        let mut scatter = Scatter::default();
+        scatter.push(head.as_ptr(), head.len());
+        Self { scatter, _head: head, ..Self::default() }
+    }
+}
+
+/// What is being received.
+enum Incoming {
+    Header,
+    Ranges(Header),
+    /// A peer's write: into its region or, if refused, into the buffer.
+    Write(Result<Arc<Region>, Refusal>),
+    /// The payload of our own read.
+    Read(Piece),
+}
+
+pub struct Lane {
+    number: u32,
+    socket: Watched,
+    pub stripes: Arc<Stripes>,
+    readable: bool,
+    writable: bool,
+    outgoing: VecDeque<Outgoing>,
+    unanswered: VecDeque<Piece>,
+    incoming: Incoming,
+    /// Where the rest of `incoming` goes: `buffer`, or memory that `incoming` has a share of.
+    target: Scatter,
+    buffer: Vec<u8>,
+}
+
+impl Lane {
+    pub fn new(number: u32, socket: Watched, stripes: Arc<Stripes>) -> Self {
+        let mut lane = Self {
+            number,
+            socket,
+            stripes,
+            readable: true,
+            writable: true,
+            outgoing: VecDeque::new(),
+            unanswered: VecDeque::new(),
+            incoming: Incoming::Header,
+            target: Scatter::default(),
+            buffer: Vec::new(),
+        };
+        lane.buffer_next(size_of::<Header>());
+        lane
+    }
+
+    pub fn carry(&mut self, piece: Piece) {
+        let mut request = Outgoing::new(piece.job.request(&piece.spans));
+        if piece.job.is_write() {
+            piece.job.parts(&piece.spans).for_each(|(at, len)| request.scatter.push(at, len));
+            request.job = Some(piece.job.clone());
+        }
+        self.outgoing.push_back(request);
+        self.unanswered.push_back(piece);
+    }
+
+    pub fn note_ready(&mut self, ready: Interest) {
+        self.readable |= ready != Interest::OUT;
+        self.writable |= ready != Interest::IN;
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.readable || self.writable && !self.outgoing.is_empty()
+    }
+
+    /// Moves about a piece in each direction, then lets other lanes have their turn.
+    pub fn turn(&mut self, regions: &Regions) -> io::Result<()> {
+        const READS_PER_TURN: usize = 3;
+        for _ in 0..READS_PER_TURN {
+            // SAFETY: the target is the buffer, to which no reference exists, or registered memory.
+            self.readable = self.readable && unsafe { self.target.receive(&self.socket)? };
+            while self.target.is_empty() {
+                self.target.clear();
+                self.interpret(regions).map_err(io::Error::other)?;
+            }
+        }
+        while let (Some(message), true) = (self.outgoing.front_mut(), self.writable) {
+            let has_payload = message.job.is_some() || message.region.is_some();
+            // SAFETY: the message owns its head, and has a share of its payload's memory.
+            self.writable = unsafe { message.scatter.send(&self.socket)? };
+            if message.scatter.is_empty() {
+                self.outgoing.pop_front();
+            }
+            if has_payload {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn buffer_next(&mut self, len: usize) {
+        self.buffer.resize(len, 0);
+        self.target.push(self.buffer.as_mut_ptr(), len);
+    }
+
+    /// Acts on what has just arrived whole, and sets the next target.
+    fn interpret(&mut self, regions: &Regions) -> hmem_provider_api::Result<()> {
+        let next = match std::mem::replace(&mut self.incoming, Incoming::Header) {
+            Incoming::Header => self.on_header()?,
+            Incoming::Ranges(request) => self.on_request(&request, regions)?,
+            Incoming::Write(grant) => {
+                self.reply(grant.err())?;
+                None
+            }
+            Incoming::Read(piece) => self.finish(piece, 0),
+        };
+        match next {
+            Some(incoming) => self.incoming = incoming,
+            None => self.buffer_next(size_of::<Header>()),
+        }
+        Ok(())
+    }
+
+    fn on_header(&mut self) -> hmem_provider_api::Result<Option<Incoming>> {
+        let header = Header::read_from_bytes(&self.buffer).unwrap_or_default();
+        let ranges = usize::from(header.ranges.get());
+        match header.verb {
+            Header::READ | Header::WRITE if ranges <= MAX_RANGES => {
+                self.buffer_next(ranges * size_of::<Range>());
+                Ok(Some(Incoming::Ranges(header)))
+            }
+            Header::REPLY => {
+                let piece = self.unanswered.pop_front();
+                let piece = piece.ok_or_else(|| violation("a reply to no request"))?;
+                if header.refusal != 0 || piece.job.is_write() {
+                    return Ok(self.finish(piece, header.refusal));
+                }
+                piece.job.parts(&piece.spans).for_each(|(at, len)| self.target.push(at, len));
+                Ok(Some(Incoming::Read(piece)))
+            }
+            _ => Err(violation("a malformed request")),
+        }
+    }
+
+    fn on_request(
+        &mut self,
+        request: &Header,
+        regions: &Regions,
+    ) -> hmem_provider_api::Result<Option<Incoming>> {
+        let ranges = <[Range]>::ref_from_bytes(&self.buffer).unwrap_or_default();
+        let len = request.payload_len(ranges, MAX_PIECE)?;
+        let grant = regions.grant(request);
+        if request.verb == Header::WRITE {
+            match &grant {
+                Ok(region) => region.parts(ranges).for_each(|(at, len)| self.target.push(at, len)),
+                Err(_) => self.buffer_next(len),
+            }
+            return Ok(Some(Incoming::Write(grant)));
+        }
+        match grant {
+            Ok(region) => {
+                let mut reply = Outgoing::new(Header::reply(None).as_bytes().into());
+                region.parts(ranges).for_each(|(at, len)| reply.scatter.push(at, len));
+                self.queue_reply(Outgoing { region: Some(region), ..reply })?;
+            }
+            Err(refusal) => self.reply(Some(refusal))?,
+        }
+        Ok(None)
+    }
+
+    fn reply(&mut self, refusal: Option<Refusal>) -> hmem_provider_api::Result<()> {
+        self.queue_reply(Outgoing::new(Header::reply(refusal).as_bytes().into()))
+    }
+
+    fn queue_reply(&mut self, reply: Outgoing) -> hmem_provider_api::Result<()> {
+        if self.outgoing.iter().filter(|message| message.is_reply).count() >= WINDOW {
+            return Err(violation("more requests than its window allows"));
+        }
+        self.outgoing.push_back(Outgoing { is_reply: true, ..reply });
+        Ok(())
+    }
+
+    fn finish(&self, piece: Piece, refusal: u8) -> Option<Incoming> {
+        match refusal {
+            0 => piece.job.confirm(piece.len),
+            number => piece.job.fail(Refusal::error(number)),
+        }
+        self.stripes.answered(self.number, piece.len);
+        None
+    }
+}

@@ -1,0 +1,183 @@
+//! The threads that serve an instance's lanes. Each sleeps on its own set of sockets.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use hmem_provider_api::{Error, Status};
+use parking_lot::Mutex;
+
+use super::lane::Lane;
+use super::regions::Regions;
+use super::stripes::{Piece, Stripes};
+use crate::poller::{Bell, Interest, Poller, Token, Watched};
+use crate::socket::{self, is_hangup};
+
+/// The most threads of an instance, and the most lanes of a link.
+pub const MAX_WORKERS: u8 = 8;
+/// What a lane may hold unsent. Bytes copied further ahead leave the cache before they are needed.
+/// Bytes in flight are left to the kernel, since a fixed buffer size would stop its own tuning.
+const UNSENT_LIMIT: i32 = 128 << 10;
+
+enum Order {
+    Adopt(u32, Box<Lane>),
+    Carry(u32, Piece),
+    Close(u32),
+    Stop,
+}
+
+#[derive(Default)]
+struct Mail {
+    orders: Vec<Order>,
+    asleep: bool,
+}
+
+struct Mailbox {
+    mail: Mutex<Mail>,
+    poller: Poller,
+    bell: Bell,
+}
+
+impl Mailbox {
+    fn post(&self, order: Order) {
+        let mut mail = self.mail.lock();
+        mail.orders.push(order);
+        if std::mem::take(&mut mail.asleep) {
+            drop(mail);
+            self.bell.ring();
+        }
+    }
+
+    /// Waits for orders or sockets, unless `busy`.
+    fn wait(&self, busy: bool, lanes: &mut HashMap<u32, Box<Lane>>, orders: &mut Vec<Order>) {
+        let sleep = !busy && {
+            let mut mail = self.mail.lock();
+            mail.asleep = mail.orders.is_empty();
+            mail.asleep
+        };
+        self.poller.gather(sleep, |token, ready| match token {
+            // A lane that is yet to be adopted starts out as ready anyway.
+            Token::Lane(number) => {
+                if let Some(lane) = lanes.get_mut(&number) {
+                    lane.note_ready(ready);
+                }
+            }
+            _ => self.bell.silence(),
+        });
+        let mut mail = self.mail.lock();
+        mail.asleep = false;
+        std::mem::swap(&mut mail.orders, orders);
+    }
+
+    fn serve(&self, regions: &Regions) {
+        let mut lanes = HashMap::new();
+        let mut orders = Vec::new();
+        let mut busy = false;
+        loop {
+            self.wait(busy, &mut lanes, &mut orders);
+            for order in orders.drain(..) {
+                match order {
+                    Order::Adopt(number, lane) => drop(lanes.insert(number, lane)),
+                    Order::Carry(number, piece) => {
+                        if let Some(lane) = lanes.get_mut(&number) {
+                            lane.carry(piece);
+                        }
+                    }
+                    Order::Close(number) => drop(lanes.remove(&number)),
+                    Order::Stop => return,
+                }
+            }
+            busy = false;
+            lanes.retain(|_, lane| {
+                let outcome = if lane.has_work() { lane.turn(regions) } else { Ok(()) };
+                busy |= lane.has_work();
+                outcome.map_err(|error| lane.stripes.lose_lane(lane_failure(&error))).is_ok()
+            });
+        }
+    }
+}
+
+fn lane_failure(error: &io::Error) -> Option<Error> {
+    let message = format!("a socket for large transfers failed: {error}");
+    (!is_hangup(error)).then(|| Error::new(Status::FAILED, message))
+}
+
+/// A lane as other threads see it. Dropping this closes the lane.
+pub struct LaneHandle {
+    pub number: u32,
+    mailbox: Arc<Mailbox>,
+}
+
+impl LaneHandle {
+    pub fn carry(&self, piece: Piece) {
+        self.mailbox.post(Order::Carry(self.number, piece));
+    }
+}
+
+impl Drop for LaneHandle {
+    fn drop(&mut self) {
+        self.mailbox.post(Order::Close(self.number));
+    }
+}
+
+pub struct Workers {
+    /// How many threads there may be.
+    pub limit: u8,
+    regions: Arc<Regions>,
+    threads: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
+    adopted: u32,
+}
+
+impl Workers {
+    pub fn new(regions: Arc<Regions>) -> Self {
+        let cpus = rustix::thread::sched_getaffinity(None).map_or(u32::MAX, |set| set.count());
+        let limit = cpus.clamp(1, MAX_WORKERS.into()) as u8;
+        Self { limit, regions, threads: Vec::new(), adopted: 0 }
+    }
+
+    /// Makes `socket` a lane of `stripes`. If that fails, the link is lost.
+    pub fn adopt(&mut self, socket: Watched, stripes: &Arc<Stripes>) {
+        if let Err(error) = self.try_adopt(socket, stripes) {
+            stripes.lose_lane(lane_failure(&error));
+        }
+    }
+
+    fn try_adopt(&mut self, mut socket: Watched, stripes: &Arc<Stripes>) -> io::Result<()> {
+        let mailbox = self.next_for(stripes)?;
+        self.adopted = self.adopted.wrapping_add(1);
+        let number = self.adopted;
+        socket::tune(&socket, libc::TCP_NOTSENT_LOWAT, UNSENT_LIMIT);
+        // A closed lane's unsent bytes belong to failed transfers, and should not arrive late.
+        socket.set_linger(Some(Duration::ZERO))?;
+        let edges = Interest::IN | Interest::OUT | Interest::ET;
+        socket.move_to(&mailbox.poller, Token::Lane(number), edges)?;
+        mailbox.post(Order::Adopt(number, Box::new(Lane::new(number, socket, stripes.clone()))));
+        stripes.add_lane(LaneHandle { number, mailbox });
+        Ok(())
+    }
+
+    /// Every link has at least as many lanes as we have threads, and gives each thread one in turn.
+    fn next_for(&mut self, stripes: &Stripes) -> io::Result<Arc<Mailbox>> {
+        let index = stripes.lanes() % usize::from(self.limit);
+        while self.threads.len() <= index {
+            let poller = Poller::new()?;
+            let mailbox =
+                Arc::new(Mailbox { mail: <_>::default(), bell: Bell::new(&poller)?, poller });
+            let (own, regions) = (mailbox.clone(), self.regions.clone());
+            let thread = std::thread::Builder::new().name("hmem-tcp".into());
+            self.threads.push((mailbox, thread.spawn(move || own.serve(&regions))?));
+        }
+        Ok(self.threads[index].0.clone())
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.threads.iter().for_each(|(mailbox, _)| mailbox.post(Order::Stop));
+        for (_, thread) in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}

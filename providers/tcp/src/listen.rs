@@ -1,0 +1,99 @@
+//! The listening sockets, and callers who have not yet said whom they want.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use crate::dial::Arriving;
+use crate::poller::{Interest, Poller, Token, Watched};
+use crate::socket;
+use crate::wire::Greeting;
+
+/// Beyond this many, the oldest stranger is dropped. A peer is rarely one at all: the kernel holds
+/// a connection back until its first bytes are here, and those are the whole greeting.
+const MAX_STRANGERS: usize = 128;
+const DEFER_SECONDS: i32 = 30;
+/// The most connections that one turn accepts from one socket, so that a flood starves no link.
+const BATCH: usize = 32;
+
+struct Stranger {
+    number: u32,
+    socket: Watched,
+    greeting: Arriving,
+}
+
+/// A socket whose greeting has arrived.
+pub type Caller = (Watched, Greeting);
+
+#[derive(Default)]
+pub struct Listeners {
+    sockets: Vec<Watched>,
+    strangers: VecDeque<Stranger>,
+    arrivals: u32,
+    paused: bool,
+}
+
+impl Listeners {
+    /// Listens on a free port of `ip`.
+    pub fn add(&mut self, ip: IpAddr, poller: &Poller) -> io::Result<SocketAddr> {
+        let address = SocketAddr::new(ip, 0);
+        let socket = socket::open(address)?;
+        socket::tune(&socket, libc::TCP_DEFER_ACCEPT, DEFER_SECONDS);
+        socket.bind(&address.into())?;
+        socket.listen(i32::from(u16::MAX))?;
+        let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::Unsupported)?;
+        self.sockets.push(poller.watch(socket, Token::Listeners, Interest::IN)?);
+        Ok(address)
+    }
+
+    /// Takes new connections, and adds those that have greeted to `callers`. An error means that
+    /// the process is out of descriptors or memory.
+    pub fn accept(&mut self, poller: &Poller, callers: &mut Vec<Caller>) -> io::Result<()> {
+        for index in 0..self.sockets.len() {
+            for _ in 0..BATCH {
+                let socket =
+                    match self.sockets[index].accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+                        Ok((socket, _)) => socket,
+                        Err(error) => match error.raw_os_error() {
+                            Some(libc::EAGAIN) => break,
+                            Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
+                                self.strangers.pop_front().ok_or(error)?;
+                                continue;
+                            }
+                            // That one connection has failed already.
+                            _ => continue,
+                        },
+                    };
+                self.arrivals = self.arrivals.wrapping_add(1);
+                let number = self.arrivals;
+                let socket = poller.watch(socket, Token::Stranger(number), Interest::IN)?;
+                self.strangers.push_back(Stranger { number, socket, greeting: <_>::default() });
+                callers.extend(self.hear(number));
+                if self.strangers.len() > MAX_STRANGERS {
+                    self.strangers.pop_front();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads more of a stranger's greeting.
+    pub fn hear(&mut self, number: u32) -> Option<Caller> {
+        let index = self.strangers.iter().rposition(|stranger| stranger.number == number)?;
+        let Stranger { socket, greeting, .. } = &mut self.strangers[index];
+        let outcome = greeting.read(socket, &[Greeting::LINK, Greeting::LANE]).transpose()?;
+        Some((self.strangers.remove(index)?.socket, outcome.ok()?))
+    }
+
+    pub fn are_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// While paused, waiting connections wake no one.
+    pub fn pause(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.paused, paused) != paused {
+            let interest = if paused { Interest::empty() } else { Interest::IN };
+            self.sockets.iter().for_each(|socket| socket.rewatch(Token::Listeners, interest));
+        }
+    }
+}

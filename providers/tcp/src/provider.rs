@@ -1,0 +1,247 @@
+//! The instance, and the calls that the core makes on it.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hmem_provider_api::{
+    Abilities, Bytes, Error, Events, Link, LogLevel, Memory, Provider, Registration, Result,
+    Services, Status, Transfer,
+};
+use slab::Slab;
+
+use crate::address::{Address, this_namespace};
+use crate::bulk::{Job, Regions, Workers};
+use crate::choice::{Choice, SETTING};
+use crate::closing::Closing;
+use crate::connection::{Common, Connection, closed};
+use crate::dial::Dial;
+use crate::framing::{Inbox, MAX_BODY, Writer};
+use crate::interfaces;
+use crate::listen::Listeners;
+use crate::poller::{Alarm, Bell, Poller, Token};
+use crate::reports::Reports;
+use crate::wire::{self, Greeting, random_secret};
+
+const EAGER_LIMIT: u32 = 64 << 10;
+const MAX_FRAME: u32 = EAGER_LIMIT + 256;
+const _: () = assert!(MAX_FRAME as usize <= MAX_BODY);
+const LATENCY_NS: u32 = 10_000;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long dropping an instance waits for peers to take its last frames.
+const DROP_GRACE: Duration = Duration::from_millis(500);
+
+pub(crate) enum State {
+    Dialling,
+    Open(Box<Connection>),
+    /// Waiting for the core's `close`.
+    Ended,
+}
+
+#[derive(Default)]
+pub(crate) struct Links {
+    pub states: Slab<State>,
+    /// Those that are open.
+    pub open: Vec<Link>,
+}
+
+impl Links {
+    pub fn connection(&mut self, link: Link) -> Option<&mut Connection> {
+        match self.states.get_mut(link as usize) {
+            Some(State::Open(connection)) => Some(connection),
+            _ => None,
+        }
+    }
+}
+
+/// The tcp provider.
+pub struct Tcp {
+    pub(crate) services: Arc<dyn Services>,
+    pub(crate) own: Address,
+    address: Vec<u8>,
+    description: String,
+    choice: Choice,
+    pub(crate) timeout: Duration,
+
+    pub(crate) poller: Poller,
+    pub(crate) alarm: Alarm,
+    /// What the poller has reported and we have yet to look at.
+    pub(crate) ready: VecDeque<Token>,
+    /// A thorough poll found `ready` still in use, and left the asking to a later one.
+    pub(crate) owes_gather: bool,
+    pub(crate) listeners: Listeners,
+    pub(crate) dials: Slab<Dial>,
+    pub(crate) links: Links,
+    pub(crate) closings: Slab<Closing>,
+
+    pub(crate) inbox: Inbox,
+    /// The text that the last poll's events point at.
+    pub(crate) messages: Vec<Cow<'static, str>>,
+    pub(crate) common: Common,
+    pub(crate) workers: Workers,
+}
+
+fn cannot_open(error: io::Error) -> Error {
+    Error::new(Status::FAILED, format!("cannot set up tcp: {error}"))
+}
+
+// SAFETY: events point into the inbox and the messages, which only the next poll reuses. Registered
+// memory is touched only by holders of a share of its region, and `deregister` waits for those.
+unsafe impl Provider for Tcp {
+    const NAME: &'static CStr = c"tcp";
+    const WIRE_VERSION: u32 = wire::VERSION;
+
+    fn open(services: Arc<dyn Services>) -> Result<Self> {
+        let interfaces = interfaces::list().map_err(cannot_open)?;
+        let choice = Choice::new(interfaces, services.setting(SETTING).as_deref())?;
+        let poller = Poller::new().map_err(cannot_open)?;
+        let mut listeners = Listeners::default();
+        let (mut candidates, mut names, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, ip) in choice.listening() {
+            match listeners.add(ip, &poller) {
+                Ok(candidate) => {
+                    candidates.push(candidate);
+                    names.push(format!("{name} {ip}"));
+                }
+                Err(error) => failures.push(format!("cannot listen on {name} {ip}: {error}")),
+            }
+        }
+        if candidates.is_empty() {
+            return Err(Error::new(Status::FAILED, failures.join("; ")));
+        }
+        failures.iter().for_each(|failure| services.log(LogLevel::INFO, failure));
+
+        let instance = random_secret().map_err(cannot_open)?;
+        let own = Address { instance, namespace: this_namespace().unwrap_or(instance), candidates };
+        let seconds = services.setting("HMEM_TIMEOUT").and_then(|text| text.parse::<f64>().ok());
+        let timeout = seconds.and_then(|it| Duration::try_from_secs_f64(it.min(1e9)).ok());
+        let regions = Arc::new(Regions::new(random_secret().map_err(cannot_open)?));
+        let reports = Arc::new(Reports::new(Bell::new(&poller).map_err(cannot_open)?));
+        Ok(Self {
+            services,
+            address: own.to_bytes(),
+            own,
+            description: names.join(", "),
+            choice,
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            alarm: Alarm::new(&poller).map_err(cannot_open)?,
+            poller,
+            ready: VecDeque::new(),
+            owes_gather: false,
+            listeners,
+            dials: Slab::new(),
+            links: Links::default(),
+            closings: Slab::new(),
+            inbox: Inbox::new(),
+            messages: Vec::new(),
+            workers: Workers::new(regions.clone()),
+            common: Common { writer: Writer::default(), regions, reports, has_new_room: false },
+        })
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities::new(Abilities::BULK, MAX_FRAME, EAGER_LIMIT, LATENCY_NS)
+    }
+
+    fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn connect(&mut self, address: &[u8]) -> Result<Link> {
+        let peer = Address::from_bytes(address).ok_or_else(|| {
+            Error::new(Status::INVALID, "the tcp address is damaged; copy the whole address again")
+        })?;
+        let routes = self.choice.routes(&peer.candidates, peer.namespace == self.own.namespace);
+        if routes.is_empty() {
+            let message = format!(
+                "the peer listens on {:?}, which cannot be reached from {}; check {SETTING} on \
+                 both sides",
+                peer.candidates, self.description
+            );
+            return Err(Error::new(Status::UNREACHABLE, message));
+        }
+        let link = self.links.states.insert(State::Dialling) as Link;
+        self.dial(link, self.greeting(Greeting::LINK, peer.instance), routes);
+        Ok(link)
+    }
+
+    fn admit(&mut self, link: Link) {
+        if let Some(connection) = self.links.connection(link) {
+            connection.admitted = true;
+        }
+    }
+
+    fn close(&mut self, link: Link) {
+        self.retire(link);
+        self.links.states.try_remove(link as usize);
+        self.common.reports.forget(link);
+    }
+
+    unsafe fn send(&mut self, link: Link, parts: &[Bytes]) -> Result<()> {
+        let len = parts.iter().fold(0usize, |sum, part| sum.saturating_add(part.len));
+        if !(1..=MAX_FRAME as usize).contains(&len) {
+            let message = format!("a frame has 1 to {MAX_FRAME} bytes, not {len}");
+            return Err(Error::new(Status::INVALID, message));
+        }
+        match self.links.states.get_mut(link as usize) {
+            // SAFETY: the caller vouches for the parts, and their length has been checked.
+            Some(State::Open(open)) => unsafe { open.send_frame(&mut self.common, parts) },
+            Some(State::Dialling) => Err(Error::AGAIN),
+            _ => Err(closed()),
+        }
+    }
+
+    fn poll(&mut self, events: &mut Events<'_>, thorough: bool) {
+        self.progress(events, thorough);
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.poller.descriptor()
+    }
+
+    fn arm(&mut self) -> bool {
+        self.gather();
+        !std::mem::take(&mut self.common.has_new_room)
+            && self.inbox.holder().is_none()
+            && self.ready.is_empty()
+            && self.common.reports.arm()
+    }
+
+    unsafe fn register(&mut self, memory: &Memory) -> Result<Registration> {
+        self.common.regions.register(memory)
+    }
+
+    fn deregister(&mut self, id: u64) -> Result<()> {
+        self.common.regions.deregister(id)
+    }
+
+    fn transfer(&mut self, transfer: &Transfer<'_>) -> Result<()> {
+        let connection = self.links.connection(transfer.link).ok_or_else(closed)?;
+        connection.may_transfer()?;
+        let job = Job::new(transfer, &self.common.regions, &self.common.reports)?;
+        connection.start(&mut self.common, job);
+        Ok(())
+    }
+}
+
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        while let Some(&link) = self.links.open.last() {
+            self.retire(link);
+        }
+        // An acknowledgement wakes no one, so this looks for it at short intervals.
+        let deadline = Instant::now() + DROP_GRACE;
+        while !self.closings.is_empty() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
+            self.closings.retain(|key, closing| !closing.advance(Token::Closing(key as u32)));
+        }
+    }
+}

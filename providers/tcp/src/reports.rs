@@ -1,0 +1,98 @@
+//! News other than frames, on its way to the core from any thread.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use hmem_provider_api::{Error, Event, EventKind, Events, Link};
+use parking_lot::Mutex;
+
+use crate::poller::Bell;
+
+pub struct Report {
+    pub kind: EventKind,
+    pub link: Link,
+    pub token: u64,
+    pub error: Option<Error>,
+}
+
+#[derive(Default)]
+struct Queue {
+    reports: VecDeque<Report>,
+    /// Links that have lost a lane.
+    broken: Vec<Link>,
+}
+
+pub struct Reports {
+    queue: Mutex<Queue>,
+    /// Lets a poll skip the lock.
+    waiting: AtomicBool,
+    armed: AtomicBool,
+    pub bell: Bell,
+}
+
+impl Reports {
+    pub fn new(bell: Bell) -> Self {
+        Self { queue: Mutex::default(), waiting: false.into(), armed: false.into(), bell }
+    }
+
+    pub fn push(&self, report: Report) {
+        self.change(|queue| queue.reports.push_back(report));
+    }
+
+    pub fn about_link(&self, kind: EventKind, link: Link, error: Option<Error>) {
+        self.push(Report { kind, link, token: 0, error });
+    }
+
+    pub fn lane_broke(&self, link: Link) {
+        self.change(|queue| queue.broken.push(link));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue.lock();
+        change(&mut queue);
+        self.waiting.store(true, Ordering::SeqCst);
+        drop(queue);
+        if self.armed.swap(false, Ordering::SeqCst) {
+            self.bell.ring();
+        }
+    }
+
+    /// Drops the news of a link whose number is free again. Its transfers are still reported.
+    pub fn forget(&self, link: Link) {
+        let keep = |report: &Report| report.link != link || report.kind == EventKind::TRANSFERRED;
+        self.queue.lock().reports.retain(keep);
+    }
+
+    pub fn are_waiting(&self) -> bool {
+        self.waiting.load(Ordering::SeqCst)
+    }
+
+    /// Has the next report ring the bell. False if one is here already.
+    pub fn arm(&self) -> bool {
+        self.armed.store(true, Ordering::SeqCst);
+        !self.are_waiting()
+    }
+
+    pub fn disarm(&self) {
+        self.armed.store(false, Ordering::Relaxed);
+    }
+
+    /// Moves as many reports as fit to `events`, and the text that these point at to `messages`.
+    /// Returns the links that have lost a lane.
+    pub fn deliver(&self, events: &mut Events, messages: &mut Vec<Cow<'static, str>>) -> Vec<Link> {
+        let mut queue = self.queue.lock();
+        let count = queue.reports.len().min(events.room());
+        for Report { kind, link, token, error } in queue.reports.drain(..count) {
+            let mut event = Event { token, ..Event::new(kind, link) };
+            if let Some(error) = error {
+                messages.push(error.message);
+                event.status = error.status;
+                event.bytes = messages[messages.len() - 1].as_bytes().into();
+            }
+            events.push(event);
+        }
+        self.waiting.store(!queue.reports.is_empty(), Ordering::SeqCst);
+        std::mem::take(&mut queue.broken)
+    }
+}

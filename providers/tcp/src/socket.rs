@@ -1,0 +1,167 @@
+//! Non-blocking sockets: making and tuning them, and moving bytes at raw addresses.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+
+use socket2::{Domain, Socket, Type};
+
+pub fn open(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    // Sockets accepted from a listener inherit this.
+    socket.set_tcp_nodelay(true)?;
+    Ok(socket)
+}
+
+/// Sets a TCP option that only helps, so that a kernel without it does no harm.
+pub fn tune(socket: &Socket, option: libc::c_int, value: libc::c_int) {
+    let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the kernel reads `len` bytes at `pointer`.
+    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, pointer, len) };
+}
+
+/// How many written bytes the other host has yet to acknowledge.
+pub fn unacknowledged(socket: &Socket) -> usize {
+    let mut count: libc::c_int = 0;
+    // SAFETY: this request writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut count) };
+    count as usize
+}
+
+/// `None` for a call that should be made again when the socket is ready.
+pub fn ready<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Like `ready`, for a read: the end of the stream is an error.
+pub fn received(result: Result<usize, impl Into<io::Error>>) -> io::Result<Option<usize>> {
+    match ready(result)? {
+        Some(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+        count => Ok(count),
+    }
+}
+
+/// Whether the error only says that the other side has closed its socket.
+pub fn is_hangup(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+/// Ranges of memory to be written or filled, end to end, over as many calls as that takes.
+#[derive(Default)]
+pub struct Scatter {
+    vectors: Vec<libc::iovec>,
+    finished: usize,
+}
+
+// SAFETY: it holds only addresses. Whoever calls its unsafe methods answers for the memory.
+unsafe impl Send for Scatter {}
+
+impl Scatter {
+    pub fn clear(&mut self) {
+        self.vectors.clear();
+        self.finished = 0;
+    }
+
+    pub fn push(&mut self, start: *const u8, len: usize) {
+        match self.vectors[self.finished..].last_mut() {
+            _ if len == 0 => {}
+            Some(last) if last.iov_base.addr() + last.iov_len == start.addr() => {
+                last.iov_len += len;
+            }
+            _ => self.vectors.push(libc::iovec { iov_base: start.cast_mut().cast(), iov_len: len }),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.finished == self.vectors.len()
+    }
+
+    pub fn len(&self) -> usize {
+        self.vectors[self.finished..].iter().map(|vector| vector.iov_len).sum()
+    }
+
+    /// Writes what the socket takes. False if it took nothing.
+    ///
+    /// # Safety
+    /// The ranges are readable.
+    pub unsafe fn send(&mut self, socket: &Socket) -> io::Result<bool> {
+        // SAFETY: the message names only the ranges.
+        let count =
+            unsafe { libc::sendmsg(socket.as_raw_fd(), &self.message(), libc::MSG_NOSIGNAL) };
+        Ok(ready(outcome(count))?.map(|count| self.advance(count)).is_some())
+    }
+
+    /// Fills the ranges, which are not empty, with what has arrived. False if nothing has.
+    ///
+    /// # Safety
+    /// The ranges are writable, and no reference to them exists.
+    pub unsafe fn receive(&mut self, socket: &Socket) -> io::Result<bool> {
+        // SAFETY: the message names only the ranges.
+        let count = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut self.message(), 0) };
+        Ok(received(outcome(count))?.map(|count| self.advance(count)).is_some())
+    }
+
+    /// Moves what is left to the end of `bytes`.
+    ///
+    /// # Safety
+    /// The ranges are readable, and lie outside `bytes`.
+    pub unsafe fn drain_into(&mut self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len());
+        for vector in &self.vectors[self.finished..] {
+            // SAFETY: the room was reserved, and the copy initialises it.
+            unsafe {
+                let end = bytes.as_mut_ptr().add(bytes.len());
+                end.copy_from_nonoverlapping(vector.iov_base.cast(), vector.iov_len);
+                bytes.set_len(bytes.len() + vector.iov_len);
+            }
+        }
+        self.clear();
+    }
+
+    /// Fills the ranges from `bytes`. False, and nothing done, unless the lengths agree.
+    ///
+    /// # Safety
+    /// The ranges are writable, and no reference to them exists.
+    pub unsafe fn fill_from(&mut self, mut bytes: &[u8]) -> bool {
+        if bytes.len() != self.len() {
+            return false;
+        }
+        for vector in &self.vectors[self.finished..] {
+            let (part, rest) = bytes.split_at(vector.iov_len);
+            // SAFETY: the range is writable, and as long as `part`.
+            unsafe { part.as_ptr().copy_to_nonoverlapping(vector.iov_base.cast(), part.len()) };
+            bytes = rest;
+        }
+        self.clear();
+        true
+    }
+
+    fn message(&mut self) -> libc::msghdr {
+        let rest = &mut self.vectors[self.finished..];
+        // SAFETY: zeros make an empty message.
+        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+        message.msg_iovlen = rest.len().min(libc::UIO_MAXIOV as usize) as _;
+        message.msg_iov = rest.as_mut_ptr();
+        message
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        while count > 0 {
+            let vector = &mut self.vectors[self.finished];
+            let step = count.min(vector.iov_len);
+            vector.iov_base = vector.iov_base.wrapping_byte_add(step);
+            vector.iov_len -= step;
+            count -= step;
+            self.finished += usize::from(vector.iov_len == 0);
+        }
+    }
+}
+
+fn outcome(count: isize) -> io::Result<usize> {
+    usize::try_from(count).map_err(|_| io::Error::last_os_error())
+}

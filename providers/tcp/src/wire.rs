@@ -1,0 +1,147 @@
+//! What travels on the sockets. Numbers are little-endian.
+
+use hmem_provider_api::{Error, Status};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+/// Changes with anything in this file or in an address.
+pub const VERSION: u32 = 1;
+
+/// A random number that names something and cannot be guessed.
+pub type Secret = [u8; 16];
+
+/// A fresh secret from the kernel.
+pub fn random_secret() -> std::io::Result<Secret> {
+    let mut secret = Secret::default();
+    getrandom::fill(&mut secret)?;
+    Ok(secret)
+}
+
+/// Compares in a time that does not tell where two secrets differ.
+pub fn same_secret(a: Secret, b: Secret) -> bool {
+    u128::from_ne_bytes(a) ^ u128::from_ne_bytes(b) == 0
+}
+
+/// The error for a peer that sent `what`.
+pub fn violation(what: &str) -> Error {
+    Error::new(Status::FAILED, format!("the peer broke hmem's tcp protocol: it sent {what}"))
+}
+
+/// The first bytes on every socket, in each direction.
+#[repr(C)]
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+pub struct Greeting {
+    /// `LINK` or `LANE` from the side that dialled, `WELCOME` in answer.
+    pub purpose: [u8; 8],
+    /// The instance that listens.
+    pub instance: Secret,
+    /// How many worker threads the sender may run.
+    pub workers: u8,
+    /// For a lane, the right to join a link.
+    pub ticket: Ticket,
+}
+
+impl Greeting {
+    pub const LINK: [u8; 8] = *b"hmem1lnk";
+    pub const LANE: [u8; 8] = *b"hmem1lan";
+    pub const WELCOME: [u8; 8] = *b"hmem1yes";
+}
+
+/// Names a link to the instance that accepted it.
+#[repr(C)]
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+pub struct Ticket {
+    pub link: U32,
+    pub secret: Secret,
+}
+
+/// The kinds of record on a link's own socket.
+pub mod record {
+    /// One of the core's frames.
+    pub const FRAME: u8 = 1;
+    /// A `Header`, its ranges and its payload: a small transfer, or the reply to one.
+    pub const TRANSFER: u8 = 2;
+    /// The side that dialled asks for a ticket. Lanes are dialled the way the link was, since
+    /// that way is known to be open.
+    pub const WANT_LANES: u8 = 3;
+    /// A `Ticket`, from the side that accepted.
+    pub const OFFER_LANES: u8 = 4;
+    /// The answer to either, on a link that is not admitted.
+    pub const REFUSE_LANES: u8 = 5;
+}
+
+/// Names a registration to its owner.
+#[repr(C)]
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+pub struct RegionKey {
+    pub slot: U32,
+    pub secret: Secret,
+}
+
+/// Leads a request or a reply. A request goes on with its ranges and, for a write, the payload; a
+/// granted read's reply with the payload. Each socket's replies come in the order of its requests.
+#[repr(C)]
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+pub struct Header {
+    pub verb: u8,
+    /// In a reply, 0 or a `Refusal`.
+    pub refusal: u8,
+    /// How many `Range`s follow.
+    pub ranges: U16,
+    pub key: RegionKey,
+    /// Where the whole transfer's last range ends, so that one bad range refuses every piece.
+    pub extent: U64,
+}
+
+impl Header {
+    pub const READ: u8 = 1;
+    pub const WRITE: u8 = 2;
+    pub const REPLY: u8 = 3;
+
+    /// The reply that grants a request, or refuses it.
+    pub fn reply(refusal: Option<Refusal>) -> Self {
+        Self { verb: Self::REPLY, refusal: refusal.map_or(0, |why| why as u8), ..Self::default() }
+    }
+
+    /// The sum of a request's ranges, if they keep within its extent and within `limit`.
+    pub fn payload_len(&self, ranges: &[Range], limit: usize) -> Result<usize, Error> {
+        let add = |sum: u64, range: &Range| {
+            let end = range.offset.get().checked_add(range.len.get())?;
+            sum.checked_add(range.len.get()).filter(|_| end <= self.extent.get())
+        };
+        match ranges.iter().try_fold(0, add) {
+            Some(sum) if sum <= limit as u64 => Ok(sum as usize),
+            _ => Err(violation("ranges that exceed their request")),
+        }
+    }
+}
+
+/// Part of the owner's registration.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+pub struct Range {
+    pub offset: U64,
+    pub len: U64,
+}
+
+/// Why an owner refused a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Key = 1,
+    Rights = 2,
+    Bounds = 3,
+    NotAdmitted = 4,
+}
+
+impl Refusal {
+    /// The error for the refusal with this number.
+    pub fn error(number: u8) -> Error {
+        let reasons = [
+            (Self::Rights, "the key does not grant this access"),
+            (Self::Bounds, "a range lies outside the peer's registration"),
+            (Self::NotAdmitted, "the peer has not admitted this link"),
+        ];
+        let known = reasons.into_iter().find(|(refusal, _)| *refusal as u8 == number);
+        Error::new(Status::DENIED, known.map_or("the key is unknown or withdrawn", |(_, why)| why))
+    }
+}

@@ -1,0 +1,133 @@
+//! An instance under test, and what it has reported.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hmem_provider_api::{
+    Error, Event, EventKind, Events, Link, LogLevel, Memory, Provider, Result, Services, Status,
+};
+use hmem_tcp::Tcp;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+struct Settings(HashMap<String, String>);
+
+impl Services for Settings {
+    fn log(&self, _: LogLevel, message: &str) {
+        println!("{message}");
+    }
+
+    fn setting(&self, name: &str) -> Option<String> {
+        self.0.get(name).cloned()
+    }
+
+    fn locate(&self, _: u64, _: u64) -> Result<Memory> {
+        panic!("tcp has no need to locate memory")
+    }
+
+    unsafe fn copy(&self, _: u64, _: u64, _: u64) -> Result<()> {
+        panic!("tcp has no need of the core's copies")
+    }
+}
+
+pub fn open(settings: &[(&str, &str)]) -> Result<Tcp> {
+    let settings = settings.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    Tcp::open(Arc::new(Settings(settings)))
+}
+
+pub fn enter(namespace: &OwnedFd) {
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+}
+
+pub struct Seen {
+    pub kind: EventKind,
+    pub status: Status,
+    pub link: Link,
+    pub bytes: Vec<u8>,
+}
+
+pub struct Node {
+    pub tcp: Tcp,
+    pub seen: VecDeque<Seen>,
+    /// Where its sockets are made, if not where the test runs.
+    pub namespace: Option<OwnedFd>,
+}
+
+impl Node {
+    pub fn new(settings: &[(&str, &str)]) -> Self {
+        Self { tcp: open(settings).unwrap(), seen: VecDeque::new(), namespace: None }
+    }
+
+    pub fn on_loopback() -> Self {
+        Self::new(&[("HMEM_TCP_INTERFACE", "lo")])
+    }
+
+    /// The first place that it listens on, which must be an IPv4 one.
+    pub fn first_candidate(&self) -> SocketAddr {
+        let [4, a, b, c, d, low, high] = self.tcp.address()[33..40] else { panic!("not IPv4") };
+        (Ipv4Addr::new(a, b, c, d), u16::from_le_bytes([low, high])).into()
+    }
+
+    pub fn poll(&mut self) {
+        self.namespace.iter().for_each(enter);
+        let mut slots = [Event::new(EventKind(0), 0); 16];
+        let mut events = Events::new(&mut slots);
+        self.tcp.poll(&mut events, true);
+        let filled = events.filled();
+        for &Event { kind, status, link, bytes, .. } in &slots[..filled] {
+            // SAFETY: tcp's events lie in its own memory, unchanged until the next poll.
+            let bytes = unsafe { std::slice::from_raw_parts(bytes.data, bytes.len) }.to_vec();
+            self.seen.push_back(Seen { kind, status, link, bytes });
+        }
+    }
+
+    /// Polls this node and `others` until `done`.
+    #[track_caller]
+    pub fn until(&mut self, others: &mut [&mut Node], mut done: impl FnMut(&mut Self) -> bool) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !done(self) {
+            assert!(Instant::now() < deadline, "waited too long");
+            self.poll();
+            others.iter_mut().for_each(|other| other.poll());
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+
+    #[track_caller]
+    pub fn next(&mut self, others: &mut [&mut Node]) -> Seen {
+        self.until(others, |node| !node.seen.is_empty());
+        self.seen.pop_front().unwrap()
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, kind: EventKind, others: &mut [&mut Node]) -> Seen {
+        let seen = self.next(others);
+        assert_eq!(seen.kind, kind, "{}", String::from_utf8_lossy(&seen.bytes));
+        seen
+    }
+
+    pub fn dial(&mut self, address: &[u8], others: &mut [&mut Node]) -> Result<Link> {
+        self.namespace.iter().for_each(enter);
+        let link = self.tcp.connect(address)?;
+        match self.next(others) {
+            Seen { kind: EventKind::CONNECTED, .. } => Ok(link),
+            seen => Err(Error::new(seen.status, String::from_utf8(seen.bytes).unwrap())),
+        }
+    }
+
+    /// Both ends of an admitted link that has carried a frame.
+    #[track_caller]
+    pub fn link(&mut self, other: &mut Node) -> (Link, Link) {
+        let address = other.tcp.address().to_vec();
+        let near = self.dial(&address, &mut [other]).unwrap();
+        let far = other.expect(EventKind::ACCEPTED, &mut []).link;
+        // SAFETY: the part is a constant.
+        unsafe { self.tcp.send(near, &[b"hello"[..].into()]) }.unwrap();
+        assert_eq!(other.expect(EventKind::FRAME, &mut []).bytes, b"hello");
+        self.tcp.admit(near);
+        other.tcp.admit(far);
+        (near, far)
+    }
+}
