@@ -1,4 +1,7 @@
 //! Memory that one driver call gives and another takes back.
+//!
+//! Except for pool memory, taking it back waits for every running kernel, and until then the driver
+//! holds up the copies of all other threads too.
 
 use std::ffi::c_void;
 

@@ -18,7 +18,6 @@ use crate::backend::{
 use crate::{Allocator, Error, Result};
 
 const KERNEL: &str = concat!(include_str!("copy_blocks.ptx"), "\0");
-const THREADS_PER_BLOCK: c_uint = 128;
 
 /// So that a copy starts between the thread groups of the application's long kernel.
 const HIGHEST_PRIORITY: c_int = -100;
@@ -254,8 +253,10 @@ impl Device for Gpu {
     }
 
     unsafe fn launch(&self, queue: Queue, table: usize, count: u32, done: Event) -> Result<()> {
+        // Small groups keep more entries in flight. A short table fits the GPU at once anyway.
+        let threads = if count <= 1024 { 256 } else { 128 };
         // SAFETY: the caller's promise.
-        unsafe { self.launch_with(THREADS_PER_BLOCK, queue, table, count, done) }
+        unsafe { self.launch_with(threads, queue, table, count, done) }
     }
 
     unsafe fn record(&self, stream: usize, event: Event) -> Result<()> {
