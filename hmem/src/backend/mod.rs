@@ -9,9 +9,10 @@
 //! - In a child forked after the driver started, calls fail with a clear error and drops do nothing.
 //! - A failure names the driver call, its code and the library's version.
 
+mod common;
 mod contract;
-mod host;
 mod cuda;
+mod host;
 mod library;
 mod registry;
 

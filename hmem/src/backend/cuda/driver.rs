@@ -3,33 +3,24 @@
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use hmem_sys::cuda::*;
 
-use crate::process::ProcessId;
-use crate::{Error, ErrorKind, Result};
-
-/// Calls a driver function, and gives `Result<(), Failure>`. As unsafe as that function.
-macro_rules! call {
-    ($driver:expr, $name:ident($($argument:expr),* $(,)?)) => {{
-        let driver: &$crate::backend::cuda::driver::Driver = $driver;
-        driver.check(stringify!($name), driver.api.$name.map(|function| function($($argument),*)))
-    }};
-}
-pub(super) use call;
+use crate::backend::common::failure::Explain;
+pub(super) use crate::backend::common::failure::{Failure, Outcome, call};
+use crate::backend::common::fork::ForkGuard;
+use crate::{ErrorKind, Result};
 
 pub(super) struct Driver {
     pub api: Api,
     /// 1000 * major + 10 * minor.
     pub version: i32,
-    /// The process in which we first saw the driver running, or 0.
-    started_in: AtomicU64,
+    pub fork: ForkGuard,
 }
 
 impl Driver {
     pub fn new(api: Api) -> Result<Self> {
-        let mut driver = Self { api, version: 0, started_in: AtomicU64::new(0) };
+        let mut driver = Self { api, version: 0, fork: ForkGuard::new("CUDA") };
         let mut version = 0;
         // SAFETY: it writes one integer.
         unsafe { call!(&driver, cuDriverGetVersion(&mut version))? };
@@ -43,89 +34,30 @@ impl Driver {
 
     #[inline]
     pub fn check(&self, call: &'static str, code: Option<CUresult>) -> Outcome<'_> {
-        match code {
-            Some(CUDA_SUCCESS) => Ok(()),
-            _ => Err(Failure { driver: self, call, code }),
-        }
-    }
-
-    #[inline]
-    pub fn note_started(&self) {
-        if self.started_in.load(Ordering::Relaxed) == 0 {
-            self.started_in.store(ProcessId::current().0, Ordering::Relaxed);
-        }
-    }
-
-    /// Whether we saw the driver running in a process from which this one was forked.
-    #[inline]
-    pub fn is_inherited(&self) -> bool {
-        let started_in = self.started_in.load(Ordering::Relaxed);
-        started_in != 0 && !ProcessId(started_in).is_current()
-    }
-
-    #[inline]
-    pub fn refuse_if_inherited(&self) -> Result<()> {
-        if self.is_inherited() { Err(forked()) } else { Ok(()) }
+        Failure::check(self, call, code)
     }
 }
 
-#[cold]
-pub(super) fn forked() -> Error {
-    Error::new(
-        ErrorKind::Unavailable,
-        "CUDA cannot be used in a process forked after CUDA started: \
-         fork before the first use of a GPU, or spawn the process instead",
-    )
-}
-
-pub(super) type Outcome<'a> = std::result::Result<(), Failure<'a>>;
-
-/// A call that did not succeed. It costs nothing until it becomes an [`Error`].
-#[derive(Clone, Copy)]
-pub(super) struct Failure<'a> {
-    driver: &'a Driver,
-    call: &'static str,
-    /// `None` if the library lacks the call.
-    pub code: Option<CUresult>,
-}
-
-impl Failure<'_> {
-    /// For calls by which the driver says no to a kind of memory with an arbitrary code.
-    pub fn refusal(self, what: &str) -> Error {
-        match self.code {
-            Some(CUDA_ERROR_OUT_OF_MEMORY) => self.into(),
-            _ => Error::unsupported(format!("{what}: {self}")),
-        }
+impl Explain for Driver {
+    fn title(&self) -> String {
+        format!("CUDA {}", self.version_text())
     }
-}
 
-impl std::fmt::Display for Failure<'_> {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (call, version) = (self.call, self.driver.version_text());
-        let Some(code) = self.code else {
-            return write!(out, "the CUDA driver ({version}) lacks {call}; update it");
-        };
+    fn name_of(&self, code: CUresult) -> Option<String> {
         let mut name = ptr::null();
         // SAFETY: it writes a pointer to a static string, or null for a code that it does not know.
-        let name = unsafe {
-            let _ = call!(self.driver, cuGetErrorName(code, &mut name));
-            if name.is_null() { c"an unknown error" } else { CStr::from_ptr(name) }
-        };
-        write!(out, "{call} failed with {} ({code}) on CUDA {version}", name.to_string_lossy())
+        unsafe {
+            let _ = call!(self, cuGetErrorName(code, &mut name));
+            (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
+        }
     }
-}
 
-impl From<Failure<'_>> for Error {
-    #[cold]
-    fn from(failure: Failure<'_>) -> Self {
-        let kind = match failure.code {
-            None | Some(CUDA_ERROR_NOT_SUPPORTED | CUDA_ERROR_PEER_ACCESS_UNSUPPORTED) => {
-                ErrorKind::Unsupported
-            }
-            Some(CUDA_ERROR_OUT_OF_MEMORY) => ErrorKind::OutOfMemory,
-            Some(_) => ErrorKind::Driver,
-        };
-        Self::new(kind, failure.to_string())
+    fn kind_of(&self, code: CUresult) -> ErrorKind {
+        match code {
+            CUDA_ERROR_NOT_SUPPORTED | CUDA_ERROR_PEER_ACCESS_UNSUPPORTED => ErrorKind::Unsupported,
+            CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+            _ => ErrorKind::Driver,
+        }
     }
 }
 
@@ -146,7 +78,7 @@ impl Context {
     #[inline]
     pub fn enter(self) -> Result<Entered> {
         let driver = self.driver;
-        driver.refuse_if_inherited()?;
+        driver.fork.refuse_if_inherited()?;
         // SAFETY: the context is retained.
         unsafe { call!(driver, cuCtxPushCurrent_v2(self.handle as CUcontext))? };
         let mut entered = Entered { driver, mode: None, thread: PhantomData };

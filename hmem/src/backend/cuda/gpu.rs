@@ -13,7 +13,7 @@ use super::driver::{Context, Driver, Outcome, call};
 use super::locate::Attributes;
 use super::{Cuda, sharing, vmm};
 use crate::backend::{
-    Block, Device, DeviceInfo, Direction, Event, Held, Queue, Segment, SegmentHandle,
+    Block, Device, DeviceInfo, Direction, Event, Held, Queue, Segment, SegmentHandle, common,
 };
 use crate::{Allocator, Error, Result};
 
@@ -271,10 +271,7 @@ impl Device for Gpu {
                 Err(failure) => return Err(failure.into()),
             };
         if is_capturing {
-            return Err(Error::invalid(
-                "the stream is capturing a graph, which cannot hold hmem's work: \
-                 call hmem before or after the capture",
-            ));
+            return Err(common::capturing());
         }
         // SAFETY: the caller vouches for the stream, and events are never destroyed.
         Ok(unsafe { call!(self.driver, cuEventRecord(event.0 as CUevent, stream)) }?)

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use hmem_sys::cuda::*;
 
 use super::Cuda;
-use super::driver::{self, Driver, Failure, call};
+use super::driver::{Driver, Failure, call};
 use crate::backend::Location;
 use crate::process::PerProcess;
 use crate::{Allocator, Result};
@@ -88,15 +88,15 @@ impl Attributes {
 
 pub(super) fn locate(cuda: &Cuda, address: usize) -> Result<Option<Location>> {
     let driver = &cuda.driver;
-    if driver.is_inherited() {
-        return locate_after_fork(address);
+    if driver.fork.is_inherited() {
+        return driver.fork.locate_in_child(address);
     }
     let found = match Attributes::of(driver, address) {
         Ok(found) => found,
         Err(failure) => {
             return match failure.code {
                 Some(CUDA_ERROR_NOT_INITIALIZED) if holds_driver_files() => {
-                    locate_after_fork(address)
+                    driver.fork.locate_in_child(address)
                 }
                 Some(CUDA_ERROR_INVALID_VALUE) => Ok(None),
                 _ if is_running(driver) => Err(failure.into()),
@@ -104,7 +104,7 @@ pub(super) fn locate(cuda: &Cuda, address: usize) -> Result<Option<Location>> {
             };
         }
     };
-    driver.note_started();
+    driver.fork.note_started();
     let ((base, len), allocator) = (found.extent(), found.allocator());
     let ordinal = match found.memory_type {
         _ if found.is_on_device() => Some(found.ordinal.max(0) as u32),
@@ -144,20 +144,4 @@ fn holds_driver_files() -> bool {
         let mut files = descriptors.filter_map(|entry| entry.path().read_link().ok());
         files.any(|file| file.as_os_str() == "/dev/nvidia-uvm")
     })
-}
-
-/// Host memory stays usable in a forked child. The parent's GPU memory must not pass for it, and
-/// with no driver to ask, the difference is that the CPU cannot read it.
-#[cold]
-fn locate_after_fork(address: usize) -> Result<Option<Location>> {
-    // Unlike a load, a system call reports a bad address. This one only compares a word.
-    // SAFETY: the kernel checks the address, and is told to wake and move no waiter.
-    let result = unsafe {
-        let (word, operation) = (address & !3, libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG);
-        libc::syscall(libc::SYS_futex, word, operation, 0, 0, word, 0)
-    };
-    if result < 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT) {
-        return Err(driver::forked());
-    }
-    Ok(None)
 }

@@ -10,7 +10,7 @@ mod tests;
 mod vmm;
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::path::PathBuf;
 use std::ptr;
 use std::sync::OnceLock;
@@ -18,10 +18,11 @@ use std::sync::OnceLock;
 use hmem_sys::cuda::*;
 use parking_lot::RwLock;
 
+use super::common::text;
 use super::library::Vendor;
 use super::{Backend, Device, DeviceInfo, Location};
 use crate::{Allocator, Error, ErrorKind, Result};
-use driver::{Context, Driver, Outcome, call};
+use driver::{Context, Driver, call};
 use gpu::Gpu;
 
 pub(super) const VENDOR: Vendor = Vendor {
@@ -98,7 +99,7 @@ impl Cuda {
             return match failure.code {
                 // The application had started the driver, unseen by us, before it forked.
                 Some(CUDA_ERROR_NOT_INITIALIZED) => {
-                    unavailable(format!("{} ({failure})", driver::forked()))
+                    unavailable(format!("{} ({failure})", self.driver.fork.refusal()))
                 }
                 Some(CUDA_ERROR_NO_DEVICE) => unavailable(format!("no device: {failure}")),
                 Some(CUDA_ERROR_STUB_LIBRARY) => unavailable(format!(
@@ -107,7 +108,7 @@ impl Cuda {
                 _ => unavailable(format!("{failure}; see whether nvidia-smi works")),
             };
         }
-        self.driver.note_started();
+        self.driver.fork.note_started();
         if count <= 0 {
             return unavailable(format!("no device on CUDA {}", self.version()));
         }
@@ -193,7 +194,7 @@ impl Backend for Cuda {
     }
 
     fn devices(&self) -> Result<&[DeviceInfo]> {
-        self.driver.refuse_if_inherited()?;
+        self.driver.fork.refuse_if_inherited()?;
         if let Some(devices) = self.devices.get() {
             return Ok(devices);
         }
@@ -217,11 +218,4 @@ fn has_attribute(driver: &Driver, device: CUdevice, attribute: CUdevice_attribut
     unsafe {
         call!(driver, cuDeviceGetAttribute(&mut value, attribute, device)).is_ok() && value != 0
     }
-}
-
-/// The string that `fill` writes into a buffer of the given capacity.
-fn text<'a>(fill: impl FnOnce(*mut c_char, c_int) -> Outcome<'a>) -> Result<String> {
-    let mut bytes = [0u8; 256];
-    fill(bytes.as_mut_ptr().cast(), bytes.len() as c_int - 1)?;
-    Ok(CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned())
 }

@@ -1,42 +1,22 @@
 //! Memory on its way to another process or a network adapter. Callers have entered the context.
 
-use std::ffi::{c_char, c_int, c_void};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::ffi::{c_char, c_void};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use hmem_sys::cuda::*;
-use rustix::io::FdFlags;
 
 use super::allocation::Opened;
 use super::driver::{Context, call};
 use super::locate::Attributes;
-use super::vmm::{Chunk, Mapping};
+use super::vmm::Chunk;
+use crate::backend::common::sharing::{self, CANNOT_MAP, adopt, mangled};
 use crate::backend::{Held, Segment, SegmentHandle};
 use crate::{Allocator, Error, Result};
-
-/// A handle's bytes: this and the driver's handle,
-const PLAIN: u8 = b'P';
-/// or this alone, beside a descriptor.
-const VMM: u8 = b'V';
 
 const DESCRIPTOR: CUmemAllocationHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 pub(super) fn segments(context: Context, address: usize, len: usize) -> Result<Vec<Segment>> {
-    let (mut segments, mut next) = (Vec::<Segment>::new(), address);
-    loop {
-        let segment = segment_at(context, next)?;
-        // Only chunks can be mapped end to end again.
-        if segments
-            .last()
-            .is_some_and(|last| [last.allocator, segment.allocator] != [Allocator::Vmm; 2])
-        {
-            return Err(Error::unsupported("the range spans separate allocations"));
-        }
-        segments.push(segment);
-        next = segment.base + segment.len;
-        if next - address >= len {
-            return Ok(segments);
-        }
-    }
+    sharing::segments(address, len, |address| segment_at(context, address))
 }
 
 fn segment_at(context: Context, address: usize) -> Result<Segment> {
@@ -115,14 +95,13 @@ pub(super) fn export(context: Context, segment: Segment) -> Result<SegmentHandle
                 .map_err(|failure| failure.refusal(&refused))?;
             adopt(number)?
         };
-        return Ok(SegmentHandle { len, bytes: vec![VMM], descriptor: Some(descriptor) });
+        return Ok(sharing::chunk_handle(len, descriptor));
     }
     let mut handle = CUipcMemHandle::default();
     // SAFETY: it fills the structure.
     unsafe { call!(driver, cuIpcGetMemHandle(&mut handle, segment.base as CUdeviceptr)) }
         .map_err(|failure| failure.refusal(&refused))?;
-    let bytes = [PLAIN].into_iter().chain(handle.reserved.map(|byte| byte as u8)).collect();
-    Ok(SegmentHandle { len, bytes, descriptor: None })
+    Ok(sharing::plain_handle(len, handle.reserved.map(|byte| byte as u8)))
 }
 
 pub(super) fn import(
@@ -130,31 +109,9 @@ pub(super) fn import(
     len: usize,
     handles: &mut dyn Iterator<Item = Result<SegmentHandle>>,
 ) -> Result<Box<dyn Held>> {
-    let first = handles.next().ok_or_else(mangled)??;
-    if let [PLAIN, bytes @ ..] = &first.bytes[..] {
-        if first.len != len || handles.next().is_some() {
-            return Err(mangled());
-        }
-        return open_plain(context, bytes.try_into().map_err(|_| mangled())?, len);
-    }
-    let mut mapping = None;
-    for handle in [Ok(first)].into_iter().chain(handles) {
-        let handle = handle?;
-        let chunk = import_chunk(context, &handle)?;
-        let mapping = match &mut mapping {
-            Some(mapping) => mapping,
-            None => mapping.insert(Mapping::reserve(context, len)?),
-        };
-        mapping.append(chunk, handle.len)?;
-    }
-    mapping.ok_or_else(mangled)?.finish()
+    let plain = |bytes: &[u8]| open_plain(context, bytes.try_into().map_err(|_| mangled())?, len);
+    sharing::import(context, len, handles, plain, |descriptor| import_chunk(context, &descriptor))
 }
-
-fn mangled() -> Error {
-    Error::invalid("this is not a handle to CUDA memory, or it was changed on its way")
-}
-
-const CANNOT_MAP: &str = "this GPU cannot map the other process's memory";
 
 fn open_plain(context: Context, bytes: [u8; 64], len: usize) -> Result<Box<dyn Held>> {
     let handle = CUipcMemHandle { reserved: bytes.map(|byte| byte as c_char) };
@@ -170,10 +127,7 @@ fn open_plain(context: Context, bytes: [u8; 64], len: usize) -> Result<Box<dyn H
     Ok(Box::new(opened))
 }
 
-fn import_chunk(context: Context, shared: &SegmentHandle) -> Result<Chunk> {
-    let ([VMM], Some(descriptor)) = (&shared.bytes[..], &shared.descriptor) else {
-        return Err(mangled());
-    };
+fn import_chunk(context: Context, descriptor: &OwnedFd) -> Result<Chunk> {
     let (mut handle, number) = (0, descriptor.as_raw_fd() as usize as *mut c_void);
     // SAFETY: it checks the descriptor, which stays ours, and writes one handle.
     unsafe {
@@ -195,14 +149,4 @@ pub(super) fn dma_buf(context: Context, address: usize, len: usize) -> Result<(O
             .map_err(|failure| failure.refusal("CUDA gives no dma-buf for this memory"))?;
         Ok((adopt(number)?, offset as u64))
     }
-}
-
-/// # Safety
-/// `number` is an open descriptor that nothing else owns.
-unsafe fn adopt(number: c_int) -> Result<OwnedFd> {
-    // SAFETY: the caller's promise.
-    let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
-    rustix::io::fcntl_setfd(&descriptor, FdFlags::CLOEXEC)
-        .map_err(|cause| Error::system("mark a descriptor close-on-exec", cause))?;
-    Ok(descriptor)
 }

@@ -1,15 +1,12 @@
-//! Virtual memory management: physical chunks, ours or imported, mapped end to end.
-//! Callers have entered the context.
+//! CUDA's virtual memory management. Callers have entered the context.
 
 use hmem_sys::cuda::*;
 
 use super::driver::{Context, call};
 use super::has_attribute;
+use crate::Result;
 use crate::backend::Held;
-use crate::{Error, ErrorKind, Result};
-
-/// An allocation is cut into up to this many chunks, as a framework's would be.
-const CHUNKS: usize = 4;
+use crate::backend::common::vmm::{self, Vmm};
 
 pub(super) fn has_symbols(api: &Api) -> bool {
     api.cuMemGetAllocationGranularity.is_some()
@@ -32,69 +29,38 @@ impl Drop for Chunk {
     }
 }
 
-/// A range of addresses, and the chunks mapped so far from its start.
-pub(super) struct Mapping {
-    context: Context,
-    base: CUdeviceptr,
-    len: usize,
-    mapped: usize,
-    chunks: Vec<(Chunk, usize)>,
-}
+impl Vmm for Context {
+    type Chunk = Chunk;
 
-impl Mapping {
-    pub fn reserve(context: Context, len: usize) -> Result<Self> {
+    fn reserve(self, len: usize) -> Result<usize> {
         let mut base = 0;
         // SAFETY: it writes one address.
-        unsafe { call!(context.driver, cuMemAddressReserve(&mut base, len, 0, 0, 0))? };
-        Ok(Self { context, base, len, mapped: 0, chunks: Vec::new() })
+        unsafe { call!(self.driver, cuMemAddressReserve(&mut base, len, 0, 0, 0))? };
+        Ok(base as usize)
     }
 
-    pub fn unmapped(&self) -> usize {
-        self.len - self.mapped
+    unsafe fn map(self, address: usize, len: usize, chunk: &Chunk) -> Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe {
+            call!(self.driver, cuMemMap(address as CUdeviceptr, len, 0, chunk.handle, 0))
+        }?)
     }
 
-    pub fn append(&mut self, chunk: Chunk, len: usize) -> Result<()> {
-        if len > self.unmapped() {
-            return Err(Error::invalid("a handle's chunks are longer than it says"));
-        }
-        let address = self.base + self.mapped as CUdeviceptr;
-        // SAFETY: the range is ours and unmapped.
-        unsafe { call!(self.context.driver, cuMemMap(address, len, 0, chunk.handle, 0))? };
-        self.mapped += len;
-        self.chunks.push((chunk, len));
-        Ok(())
+    unsafe fn grant(self, base: usize, len: usize) -> Result<()> {
+        let grant =
+            CUmemAccessDesc { location: location(self), flags: CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+        // SAFETY: the caller's promise, and there is one grant.
+        unsafe { call!(self.driver, cuMemSetAccess(base as CUdeviceptr, len, &grant, 1)) }
+            .map_err(|failure| failure.refusal("this GPU cannot reach the memory"))
     }
 
-    /// Lets the context's device read and write the whole range.
-    pub fn finish(self) -> Result<Box<dyn Held>> {
-        if self.unmapped() != 0 {
-            return Err(Error::invalid("a handle's chunks are shorter than it says"));
-        }
-        let location = location(self.context);
-        let grant = CUmemAccessDesc { location, flags: CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
-        // SAFETY: the range is ours and mapped, and there is one grant.
-        unsafe { call!(self.context.driver, cuMemSetAccess(self.base, self.len, &grant, 1)) }
-            .map_err(|failure| failure.refusal("this GPU cannot reach the memory"))?;
-        Ok(Box::new(self))
-    }
-}
-
-impl Held for Mapping {
-    fn address(&self) -> usize {
-        self.base as usize
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: we own the range and each mapping in it.
-        self.context.undo(|driver| unsafe {
-            let mut address = self.base;
-            for &(_, len) in &self.chunks {
-                call!(driver, cuMemUnmap(address, len))?;
-                address += len as CUdeviceptr;
+    unsafe fn give_up(self, base: usize, len: usize, mapped: impl Iterator<Item = (usize, usize)>) {
+        // SAFETY: the caller's promise.
+        self.undo(|driver| unsafe {
+            for (address, len) in mapped {
+                call!(driver, cuMemUnmap(address as CUdeviceptr, len))?;
             }
-            call!(driver, cuMemAddressFree(self.base, self.len))
+            call!(driver, cuMemAddressFree(base as CUdeviceptr, len))
         });
     }
 }
@@ -121,17 +87,10 @@ pub(super) fn allocate(context: Context, len: usize) -> Result<Box<dyn Held>> {
     let (mut granule, which) = (0, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     // SAFETY: it reads the properties and writes one size.
     unsafe { call!(driver, cuMemGetAllocationGranularity(&mut granule, &properties, which))? };
-    let len = len.checked_next_multiple_of(granule).ok_or_else(|| {
-        Error::new(ErrorKind::OutOfMemory, format!("no GPU can hold {len} bytes"))
-    })?;
-    let longest = len.div_ceil(CHUNKS).next_multiple_of(granule);
-
-    let mut mapping = Mapping::reserve(context, len)?;
-    while mapping.unmapped() != 0 {
-        let (mut handle, len) = (0, longest.min(mapping.unmapped()));
+    vmm::allocate(context, len, granule, |len| {
+        let mut handle = 0;
         // SAFETY: it reads the properties and writes one handle.
         unsafe { call!(driver, cuMemCreate(&mut handle, len, &properties, 0))? };
-        mapping.append(Chunk { context, handle }, len)?;
-    }
-    mapping.finish()
+        Ok(Chunk { context, handle })
+    })
 }
