@@ -15,6 +15,7 @@ mod cuda;
 mod host;
 mod library;
 mod registry;
+mod rocm;
 
 pub(crate) use contract::*;
 pub(crate) use library::open_library;

@@ -19,7 +19,7 @@ fn vendor(kind: Kind) -> Option<&'static Vendor> {
 
         Kind::Cuda => Some(&super::cuda::VENDOR),
 
-        Kind::Rocm => None,
+        Kind::Rocm => Some(&super::rocm::VENDOR),
 
         Kind::LevelZero => None,
     }

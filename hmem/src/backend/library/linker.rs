@@ -35,7 +35,7 @@ pub(in crate::backend) fn load_count() -> u64 {
 }
 
 /// The loaded objects' files, oldest first.
-pub(super) fn loaded_files() -> Vec<PathBuf> {
+pub(in crate::backend) fn loaded_files() -> Vec<PathBuf> {
     let mut files = Vec::new();
     each_object(|object| {
         // SAFETY: the name is null or a string, and the loader is locked during the visit.
@@ -63,6 +63,20 @@ pub(super) fn files_named(name: &Path) -> Vec<PathBuf> {
 
 /// Opens a library for good, keeping its symbols out of the global scope.
 pub(super) fn open(name: &Path, flags: c_int) -> Result<Opened, String> {
+    // Binding at once turns a symbol that the library's own dependencies lack into an error here,
+    // instead of an exit later. A runtime's threads and exit handlers cannot survive unloading.
+    let flags = flags | libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
+    // SAFETY: this runs the initialisers of a library that the system or the user installed.
+    let library = unsafe { Library::open(Some(name), flags) }.map_err(|error| error.to_string())?;
+    let handle = library.into_raw();
+    // SAFETY: the handle is open.
+    let (library, path) = unsafe { (Library::from_raw(handle), file_of(handle)) };
+    Ok((library.into(), path.unwrap_or_else(|| name.to_owned())))
+}
+
+/// # Safety
+/// `handle` is from `dlopen`, and open.
+pub(super) unsafe fn file_of(handle: *mut c_void) -> Option<PathBuf> {
     /// The public start of glibc's `struct link_map`.
     #[repr(C)]
     struct LinkMap {
@@ -70,19 +84,12 @@ pub(super) fn open(name: &Path, flags: c_int) -> Result<Opened, String> {
         name: *const c_char,
     }
 
-    // Binding at once turns a symbol that the library's own dependencies lack into an error here,
-    // instead of an exit later. A runtime's threads and exit handlers cannot survive unloading.
-    let flags = flags | libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
-    // SAFETY: this runs the initialisers of a library that the system or the user installed.
-    let library = unsafe { Library::open(Some(name), flags) }.map_err(|error| error.to_string())?;
-    let handle = library.into_raw();
     let mut map: *const LinkMap = ptr::null();
-    // SAFETY: the handle is open, the request writes one pointer, and the map lives as long.
-    let (library, path) = unsafe {
+    // SAFETY: the request writes one pointer, to a map that lives as long as the handle.
+    unsafe {
         libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
-        (Library::from_raw(handle), map.as_ref().and_then(|map| path_from(map.name)))
-    };
-    Ok((library.into(), path.unwrap_or_else(|| name.to_owned())))
+        map.as_ref().and_then(|map| path_from(map.name))
+    }
 }
 
 /// # Safety

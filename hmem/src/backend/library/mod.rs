@@ -5,6 +5,7 @@
 //! back end is off: trying the next would hide the fault and put two runtimes in one process.
 
 mod elf;
+mod family;
 mod linker;
 
 use std::ffi::OsStr;
@@ -16,7 +17,8 @@ use libloading::Library;
 
 use super::Backend;
 use elf::Flaw;
-pub(super) use linker::load_count;
+pub(super) use family::Family;
+pub(super) use linker::{load_count, loaded_files};
 
 /// How to find one vendor's library, and what to make of it.
 pub(super) struct Vendor {
@@ -57,7 +59,7 @@ impl Failure {
 }
 
 /// An open library and its file. It is never unloaded.
-pub(super) type Opened = (Library, PathBuf);
+type Opened = (Library, PathBuf);
 
 impl Vendor {
     /// Opens a copy that the process has already loaded, if there is one.
@@ -93,7 +95,9 @@ impl Vendor {
         let within = |directory: PathBuf| self.sonames.iter().map(move |name| directory.join(name));
         let usual = std::iter::once_with(self.usual_places).flatten();
         let first = linker::library_path().into_iter().flat_map(within);
-        first.chain(self.sonames.iter().map(PathBuf::from)).chain(usual.flat_map(within))
+        first
+            .chain(self.sonames.iter().map(PathBuf::from))
+            .chain(usual.flat_map(|directory| copies_in(&directory, self.sonames)))
     }
 
     fn start(&self, (library, path): Opened) -> Result<Found, Failure> {
@@ -105,10 +109,7 @@ impl Vendor {
 }
 
 /// The copies of a library that the process has loaded, under whatever name.
-pub(super) fn loaded_copies(
-    sonames: &[&str],
-    named: Option<&Path>,
-) -> impl Iterator<Item = Opened> {
+fn loaded_copies(sonames: &[&str], named: Option<&Path>) -> impl Iterator<Item = Opened> {
     let mut names = linker::loaded_files();
     names.retain(|file| {
         file.file_name().is_some_and(|name| sonames.iter().any(|soname| is_copy_of(soname, name)))
@@ -117,6 +118,17 @@ pub(super) fn loaded_copies(
     names.extend(sonames.iter().map(PathBuf::from));
     names.extend(named.filter(|file| file.is_file()).map(Path::to_owned));
     names.into_iter().filter_map(|name| linker::open(&name, libc::RTLD_NOLOAD).ok())
+}
+
+/// The files in a directory that are one of these libraries, those with an exact name first.
+fn copies_in(directory: &Path, sonames: &[&str]) -> Vec<PathBuf> {
+    let entries = directory.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name()).collect();
+    names.retain(|name| sonames.iter().any(|soname| is_copy_of(soname, name)));
+    names.sort();
+    names
+        .sort_by_key(|name| sonames.iter().position(|soname| name == soname).unwrap_or(usize::MAX));
+    names.iter().map(|name| directory.join(name)).collect()
 }
 
 /// Wheels drop the version (`libx.so`) or add a hash (`libx-1a2b3c4d.so.6`).
@@ -140,9 +152,7 @@ pub(crate) fn open_library(file: &Path) -> Result<Library, String> {
 
 /// Opens the first candidate that exists for this architecture. A candidate with no directory is
 /// left to the loader's own search.
-pub(super) fn open_first(
-    candidates: impl IntoIterator<Item = PathBuf>,
-) -> Result<Option<Opened>, Failure> {
+fn open_first(candidates: impl IntoIterator<Item = PathBuf>) -> Result<Option<Opened>, Failure> {
     let mut foreign = None;
     for candidate in candidates {
         let is_bare = !candidate.as_os_str().as_bytes().contains(&b'/');
