@@ -1,0 +1,69 @@
+//! Our HIP, HSA and hiprtc declarations agree with AMD's headers for ROCm 5, 6 and 7.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// What `tests/install.d/rocm` unpacked.
+fn installed(name: &str) -> Option<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let found = cache.map(|cache| cache.join("hmem/rocm").join(name));
+    let found = found.filter(|found| found.join("installed").exists());
+    if found.is_none() {
+        let why = format!("no {name}; run tests/install");
+        assert!(std::env::var_os("REQUIRE_TEST_TOOLS").is_none_or(|value| value != "1"), "{why}");
+        eprintln!("skipped: {why}");
+    }
+    found
+}
+
+fn probe(ours: &str, include: &Path, theirs: &str, options: &[&str]) {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut probe = Command::new(here.join("probe"));
+    probe.arg(here.join(ours)).arg(include.join(theirs)).arg("-I").arg(include);
+    let output = probe.arg("-D__HIP_PLATFORM_AMD__").args(options).output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "against {}:\n{text}", include.display());
+}
+
+#[test]
+fn rocm_5_agrees() {
+    let Some(root) = installed("hip-5.2") else { return };
+    let include = root.join("usr/include");
+    let options = [
+        "-DHMEM_ROCM_5",
+        // These hmem uses only on later versions.
+        "--skip=hipMemAllocationProp|hipDeviceAttributeVirtualMemoryManagementSupported|\\w+R0600",
+        // This it never reads, and the flag it gives in both forms.
+        "--skip=hipPointerAttribute_t.type|hipIpcMemLazyEnablePeerAccess",
+    ];
+    probe("hip.h", &include, "hip/hip_runtime_api.h", &options);
+    probe(
+        "hsa.h",
+        &include,
+        "hsa/hsa_ext_amd.h",
+        &["--skip=hsa_amd_vmem\\w+|\\w+(dmabuf|DMABUF)\\w*"],
+    );
+    probe("hiprtc.h", &include, "hip/hiprtc.h", &[]);
+}
+
+/// Later headers give these names to another layout and symbol.
+const ROCM_5_ONLY: &str = "--skip=hipDeviceProp_t|hipGetDeviceProperties";
+
+#[test]
+fn rocm_6_agrees() {
+    let Some(root) = installed("headers-6.2") else { return };
+    probe("hip.h", &root.join("include"), "hip/hip_runtime_api.h", &[ROCM_5_ONLY]);
+    probe("hiprtc.h", &root.join("include"), "hip/hiprtc.h", &[]);
+    // Of 6.3, only HSA's headers are packaged.
+    let Some(root) = installed("hip-6.3") else { return };
+    probe("hsa.h", &root.join("include"), "hsa/hsa_ext_amd.h", &[]);
+}
+
+#[test]
+fn rocm_7_agrees() {
+    let Some(root) = installed("headers-7.1") else { return };
+    probe("hip.h", &root.join("include"), "hip/hip_runtime_api.h", &[ROCM_5_ONLY]);
+    probe("hsa.h", &root.join("include"), "hsa/hsa_ext_amd.h", &[]);
+}
