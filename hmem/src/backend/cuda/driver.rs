@@ -36,6 +36,11 @@ impl Driver {
     pub fn check(&self, call: &'static str, code: Option<CUresult>) -> Outcome<'_> {
         Failure::check(self, call, code)
     }
+
+    /// Fails now for a function that a later step would find missing.
+    pub fn require<F>(&self, name: &'static str, function: Option<F>) -> Outcome<'_> {
+        self.check(name, function.map(|_| CUDA_SUCCESS))
+    }
 }
 
 impl Explain for Driver {

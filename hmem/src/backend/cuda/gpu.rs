@@ -63,8 +63,7 @@ impl Gpu {
         let _entered = self.context.enter()?;
         let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
         let name = c"hmem_copy_blocks".as_ptr();
-        self.driver
-            .check("cuLaunchKernel", self.driver.api.cuLaunchKernel.map(|_| CUDA_SUCCESS))?;
+        self.driver.require("cuLaunchKernel", self.driver.api.cuLaunchKernel)?;
         // SAFETY: the caller vouches for the image, and each call writes one handle.
         unsafe {
             call!(self.driver, cuModuleLoadData(&mut module, image.as_ptr().cast()))

@@ -28,7 +28,7 @@ use gpu::Gpu;
 pub(super) const VENDOR: Vendor = Vendor {
     sonames: &["libcuda.so.1"],
     usual_places,
-    open: |library| Ok(Box::new(Cuda::new(library)?)),
+    open: |library| Ok(Box::new(Cuda::new(Api::load(library))?)),
 };
 
 /// Where container runtimes, WSL and NixOS put the driver.
@@ -43,6 +43,9 @@ const REQUIRED: &[&str] = &[
     "cuInit",
     "cuDeviceGetCount",
     "cuDeviceGet",
+    "cuDeviceGetName",
+    "cuDeviceGetPCIBusId",
+    "cuDeviceTotalMem_v2",
     "cuDevicePrimaryCtxRetain",
     "cuCtxPushCurrent_v2",
     "cuCtxPopCurrent_v2",
@@ -50,6 +53,9 @@ const REQUIRED: &[&str] = &[
     "cuPointerGetAttributes",
     "cuMemAlloc_v2",
     "cuMemFree_v2",
+    "cuMemHostRegister_v2",
+    "cuMemHostUnregister",
+    "cuMemHostGetDevicePointer_v2",
     "cuStreamCreateWithPriority",
     "cuStreamSynchronize",
     "cuEventCreate",
@@ -68,9 +74,8 @@ struct Cuda {
 }
 
 impl Cuda {
-    fn new(library: libloading::Library) -> Result<Self> {
+    fn new(api: Api) -> Result<Self> {
         let unavailable = |reason: String| Error::new(ErrorKind::Unavailable, reason);
-        let api = Api::load(library);
         if api.cuDriverGetVersion.is_none() {
             return Err(unavailable("it lacks cuDriverGetVersion, so is no CUDA driver".into()));
         }

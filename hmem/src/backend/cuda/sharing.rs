@@ -51,8 +51,9 @@ fn segment_at(context: Context, address: usize) -> Result<Segment> {
 
 fn require_ipc(context: Context) -> Result<()> {
     let (driver, api) = (context.driver, &context.driver.api);
-    driver.check("cuIpcGetMemHandle", api.cuIpcGetMemHandle.map(|_| CUDA_SUCCESS))?;
-    Ok(driver.check("cuIpcOpenMemHandle_v2", api.cuIpcOpenMemHandle_v2.map(|_| CUDA_SUCCESS))?)
+    driver.require("cuIpcGetMemHandle", api.cuIpcGetMemHandle)?;
+    driver.require("cuIpcOpenMemHandle_v2", api.cuIpcOpenMemHandle_v2)?;
+    Ok(driver.require("cuIpcCloseMemHandle", api.cuIpcCloseMemHandle)?)
 }
 
 fn address_range(context: Context, address: usize) -> Result<(usize, usize)> {

@@ -14,6 +14,9 @@ pub(super) fn has_symbols(api: &Api) -> bool {
         && api.cuMemCreate.is_some()
         && api.cuMemMap.is_some()
         && api.cuMemSetAccess.is_some()
+        && api.cuMemUnmap.is_some()
+        && api.cuMemRelease.is_some()
+        && api.cuMemAddressFree.is_some()
 }
 
 /// One reference to a physical chunk.

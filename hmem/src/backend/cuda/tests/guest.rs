@@ -148,12 +148,12 @@ fn a_child_forked_after_gpu_work_gets_an_error_and_harms_nothing() {
 fn a_fork_is_blamed_when_the_application_started_the_driver() {
     with_driver(|application| {
         let memory = Rig::open(application, 0).allocate(MIB, Allocator::Plain);
-        let cuda = Cuda::new(library()).unwrap();
+        let cuda = Cuda::new(application.driver.api).unwrap();
         in_forked_child(|| {
             assert_blames_the_fork(cuda.devices());
             assert_eq!(cuda.locate(ptr::from_ref(&cuda) as usize).unwrap(), None);
             // Only the real driver leaves its device files behind as evidence.
-            if std::path::Path::new("/dev/nvidia-uvm").exists() {
+            if Path::new("/dev/nvidia-uvm").exists() {
                 assert_blames_the_fork(cuda.locate(memory.address()));
             }
         });

@@ -110,3 +110,27 @@ fn every_alignment_stays_inside_its_block() {
         }
     });
 }
+
+/// A simulated driver only imitates the kernel, so this is what tests its source without a GPU.
+#[test]
+fn the_source_touches_only_its_block_on_a_cpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("kernel");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/backend/cuda/tests/kernel_on_cpu.cc");
+    let flags =
+        ["-O1", "-fsanitize=kernel-address,alignment,shift", "-fsanitize-undefined-trap-on-error"];
+    if Command::new("g++").arg("--version").output().is_err() || !Path::new(source).exists() {
+        let why = "this needs g++ and the source tree";
+        assert!(std::env::var_os("REQUIRE_TEST_TOOLS").is_none_or(|value| value != "1"), "{why}");
+        return eprintln!("skipped: {why}");
+    }
+    let built = Command::new("g++").args(flags).arg(source).arg("-o").arg(&program).status();
+    assert!(built.unwrap().success());
+    let output = Command::new(program).output().unwrap();
+    assert!(
+        output.status.success(),
+        "{} {}",
+        output.status,
+        String::from_utf8_lossy(&output.stdout)
+    );
+}

@@ -1,15 +1,18 @@
 //! The back end's contract, on whichever CUDA driver there is. Each test has a process of its own,
 //! since a driver starts once, and some tests fork.
 
+mod drivers;
 mod guest;
 mod kernel;
 mod memory;
 mod sharing;
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use hmem_sys::cuda::Api;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::Cuda;
@@ -35,7 +38,7 @@ fn run_again(role: &OsStr, environment: &[(&str, std::ffi::OsString)]) {
 /// Runs `test` in a fresh process, in which the driver is loaded but not started.
 fn with_driver(test: fn(&'static Cuda)) {
     if std::env::var_os(ROLE).is_some() {
-        return test(Box::leak(Box::new(Cuda::new(library()).unwrap())));
+        return test(Box::leak(Box::new(Cuda::new(Api::load(library())).unwrap())));
     }
     match backend::get(Kind::Cuda).and_then(|cuda| cuda.devices()) {
         Ok(_) => run_again("test".as_ref(), &[]),
