@@ -1,0 +1,234 @@
+//! Copies between this process and a peer, by cross-memory attach.
+//!
+//! The system calls name the peer by pid, and a pid can be reused. So each call starts with the
+//! peer's landmark, a page at a random address that even its forked children lack: in any other
+//! process the call fails there, before it has touched anything else.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use hmem_provider_api::{Direction, Error, Memory, Result, Span, Status, Transfer};
+use libc::iovec;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::board::Slot;
+use crate::channel::Channel;
+use crate::mapping::Mapping;
+use crate::registry::{Entry, Ticket};
+use crate::{closed, random};
+
+/// The most ranges in one system call, the landmark included.
+const BATCH: usize = 256;
+
+/// Where an instance's page is, and the word that it starts with. Writers hit the word after.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct Landmark {
+    address: u64,
+    word: u64,
+}
+
+impl Landmark {
+    pub fn create() -> Result<(Self, Mapping)> {
+        // From 32 to 64 TiB: far from where Linux puts programs, heaps and mappings.
+        let page = Mapping::private_page((1 << 45 | random()? >> 19) as usize)?;
+        let word = random()?;
+        // SAFETY: the page is ours, and no one else knows of it yet.
+        unsafe { page.at(0).cast::<u64>().write(word) };
+        Ok((Self { address: page.at(0) as u64, word }, page))
+    }
+}
+
+/// A transfer whose rights and bounds have been checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    writes: bool,
+    local: u64,
+    remote: u64,
+    ticket: Ticket,
+}
+
+impl Route {
+    pub fn check(channel: &Channel, transfer: &Transfer<'_>, local: &Entry) -> Result<Self> {
+        let (writes, right) = match transfer.direction {
+            Direction::READ => (false, Memory::REMOTE_READ),
+            Direction::WRITE => (true, Memory::REMOTE_WRITE),
+            _ => return Err(Error::new(Status::INVALID, "the direction is unknown")),
+        };
+        if channel.is_closed() {
+            return Err(closed());
+        }
+        if channel.theirs().admitted.load(Acquire) == 0 {
+            return Err(denied("the peer has not admitted this link"));
+        }
+        let ticket = Ticket::read_from_bytes(transfer.key).map_err(|_| stale())?;
+        let slot = channel.peer.board.slot(ticket.slot);
+        let remote = slot.and_then(|slot| slot.read(ticket.tag)).ok_or_else(stale)?;
+        if remote.access & right == 0 {
+            let why = if writes { "the key allows no writes" } else { "the key allows no reads" };
+            return Err(denied(why));
+        }
+        let fits =
+            |offset: u64, len, limit| offset.checked_add(len).is_some_and(|end| end <= limit);
+        for span in transfer.spans {
+            if !fits(span.local, span.len, local.len) {
+                return Err(Error::new(Status::INVALID, "a range lies outside the local memory"));
+            }
+            if !fits(span.remote, span.len, remote.len) {
+                return Err(denied("a range lies outside the peer's memory"));
+            }
+        }
+        Ok(Self { writes, local: local.address, remote: remote.address, ticket })
+    }
+
+    /// Copies `spans`. No two threads of an instance use the same `lane` at once.
+    ///
+    /// # Safety
+    /// The spans lie within those that were checked, and the local memory is still registered.
+    pub unsafe fn copy(&self, channel: &Channel, spans: &[Span], lane: usize) -> Result<()> {
+        let slot = channel.peer.board.slot(self.ticket.slot).ok_or_else(stale)?;
+        // SAFETY: as the caller vouches.
+        let copy = || unsafe { self.copy_in_batches(channel, spans) };
+        if !self.writes {
+            let copied = self.still_granted(channel, slot).and_then(|()| copy());
+            // The owner does not wait for readers, so it may have reused the memory meanwhile.
+            fence(Acquire);
+            return self.still_granted(channel, slot).and(copied);
+        }
+        let mark = &channel.ours().writing.0[lane];
+        mark.store(self.ticket.slot + 1, SeqCst);
+        slot.writers.fetch_add(1, SeqCst);
+        fence(SeqCst);
+        let copied = self
+            .still_granted(channel, slot)
+            .and_then(|()| if channel.peer_is_gone() { Err(gone()) } else { copy() });
+        slot.writers.fetch_sub(1, Release);
+        mark.store(0, Release);
+        copied
+    }
+
+    fn still_granted(&self, channel: &Channel, slot: &Slot) -> Result<()> {
+        if channel.is_closed() {
+            return Err(closed());
+        }
+        if slot.holds(self.ticket.tag) { Ok(()) } else { Err(stale()) }
+    }
+
+    /// # Safety
+    /// As for `copy`.
+    unsafe fn copy_in_batches(&self, channel: &Channel, mut spans: &[Span]) -> Result<()> {
+        // How much of the first span has been copied.
+        let mut done = 0;
+        loop {
+            while let [first, rest @ ..] = spans
+                && first.len <= done
+            {
+                (spans, done) = (rest, done - first.len);
+            }
+            if spans.is_empty() {
+                return Ok(());
+            }
+            // SAFETY: as the caller vouches.
+            done += unsafe { self.attach(channel, &spans[..spans.len().min(BATCH - 1)], done)? };
+        }
+    }
+
+    /// One system call, for all of `spans` but their first `skip` bytes. It may copy fewer.
+    ///
+    /// # Safety
+    /// As for `copy`.
+    unsafe fn attach(&self, channel: &Channel, spans: &[Span], mut skip: u64) -> Result<u64> {
+        let (pid, landmark) = (channel.peer.pid, channel.peer.landmark);
+        if pid == 0 {
+            return Err(Error::new(Status::UNSUPPORTED, INVISIBLE));
+        }
+        let mut word = landmark.word ^ u64::from(!self.writes);
+        let (mut local, mut remote) = (Ranges::new(), Ranges::new());
+        local.push(&raw mut word as u64, 8);
+        remote.push(landmark.address.wrapping_add(if self.writes { 8 } else { 0 }), 8);
+        for span in spans {
+            local.push(self.local + span.local + skip, span.len - skip);
+            remote.push(self.remote.wrapping_add(span.remote + skip), span.len - skip);
+            skip = 0;
+        }
+        let call = if self.writes { libc::process_vm_writev } else { libc::process_vm_readv };
+        // SAFETY: the local ranges are `word` and registered memory. The kernel checks the rest.
+        let copied =
+            unsafe { call(pid, local.first(), local.len as _, remote.first(), remote.len as _, 0) };
+        match copied {
+            ..0 => Err(explain(io::Error::last_os_error(), channel)),
+            _ if word != landmark.word => Err(gone()),
+            0..=8 => Err(explain(io::Error::from_raw_os_error(libc::EFAULT), channel)),
+            _ => Ok(copied as u64 - 8),
+        }
+    }
+}
+
+/// One side's ranges. Neighbours are joined, since the kernel pins pages once for each range.
+struct Ranges {
+    ranges: [MaybeUninit<iovec>; BATCH],
+    len: usize,
+    last: iovec,
+}
+
+impl Ranges {
+    #[inline]
+    fn new() -> Self {
+        let last = iovec { iov_base: std::ptr::null_mut(), iov_len: 0 };
+        Self { ranges: [const { MaybeUninit::uninit() }; BATCH], len: 0, last }
+    }
+
+    fn push(&mut self, address: u64, len: u64) {
+        if self.len > 1 && self.last.iov_base.wrapping_byte_add(self.last.iov_len) as u64 == address
+        {
+            self.last.iov_len += len as usize;
+        } else {
+            self.last = iovec { iov_base: address as *mut _, iov_len: len as usize };
+            self.len += 1;
+        }
+        self.ranges[self.len - 1].write(self.last);
+    }
+
+    fn first(&self) -> *const iovec {
+        self.ranges.as_ptr().cast()
+    }
+}
+
+const INVISIBLE: &str = "cross-memory attach cannot reach a peer outside this PID namespace; put \
+                         both processes in one (for containers, --pid=host)";
+
+#[cold]
+fn explain(error: io::Error, channel: &Channel) -> Error {
+    match error.raw_os_error() {
+        _ if channel.peer_is_gone() => gone(),
+        // A dying process loses its memory before its descriptors.
+        Some(libc::ESRCH) => gone(),
+        Some(libc::EFAULT) => Error::new(
+            Status::UNSUPPORTED,
+            "cross-memory attach cannot reach this memory: on one side it is unmapped, protected \
+             or a device's",
+        ),
+        _ => Error::new(
+            Status::UNSUPPORTED,
+            format!(
+                "cross-memory attach is denied: {error}; set kernel.yama.ptrace_scope to 0, and \
+                 allow process_vm_readv and process_vm_writev in any seccomp profile (for \
+                 containers, --cap-add=SYS_PTRACE)"
+            ),
+        ),
+    }
+}
+
+fn denied(message: &'static str) -> Error {
+    Error::new(Status::DENIED, message)
+}
+
+fn stale() -> Error {
+    denied("the key is unknown to the peer, or was withdrawn")
+}
+
+fn gone() -> Error {
+    Error::new(Status::CLOSED, "the peer's process ended")
+}

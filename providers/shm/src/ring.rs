@@ -1,0 +1,204 @@
+//! A ring of frames with one producer and one consumer.
+//!
+//! Positions count cache lines, and never wrap. A frame starts on a line with one word, written
+//! last: its position and its length. A small frame is therefore one line, which is also the line
+//! that the consumer polls. A frame that passes the ring's end runs on into spare room, and the
+//! next one starts a new lap.
+//!
+//! The word after the newest frame is always zero or last lap's header: the producer remembers
+//! which lines start with payload, and clears such a word before the consumer can get there.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hmem_provider_api::{Bytes, Result};
+
+use crate::mapping::Mapping;
+
+pub(crate) const MAX_FRAME: usize = (32 << 10) + 256;
+const LINE: usize = 64;
+const LINES: u64 = 4096;
+const HEADER: usize = size_of::<u64>();
+/// The bytes that one ring takes.
+pub(crate) const RING_BYTES: usize =
+    (LINES as usize * LINE + HEADER + MAX_FRAME).next_multiple_of(4096);
+/// How much of a ring must be backed before either end is made.
+pub(crate) const BACKED_AT_FIRST: usize = 4096;
+/// The consumer gives back lines in lots of at least this many.
+const RELEASE_LINES: u64 = LINES / 8;
+
+// A producer that is out of room can count on a release.
+const _: () = assert!(RELEASE_LINES + lines(MAX_FRAME) < LINES);
+
+const fn lines(len: usize) -> u64 {
+    (HEADER + len).div_ceil(LINE) as u64
+}
+
+/// Where the frame after one of `len` bytes at `position` starts.
+#[inline]
+fn after(position: u64, len: usize) -> u64 {
+    (position + lines(len)).min((position / LINES + 1) * LINES)
+}
+
+#[inline]
+fn index(position: u64) -> usize {
+    (position % LINES) as usize
+}
+
+/// Where a ring lies.
+#[derive(Clone)]
+pub(crate) struct Ring {
+    memory: Arc<Mapping>,
+    offset: usize,
+    first: *mut u8,
+}
+
+// SAFETY: `first` points into `memory`, which any thread may use.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    pub fn new(memory: Arc<Mapping>, offset: usize) -> Self {
+        assert!(offset.is_multiple_of(LINE) && offset + RING_BYTES <= memory.len());
+        Self { first: memory.at(offset), memory, offset }
+    }
+
+    #[inline]
+    fn header(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: an aligned word inside the mapping, valid whatever it holds.
+        unsafe { AtomicU64::from_ptr(self.first.add(index(position) * LINE).cast()) }
+    }
+
+    /// Has room for `MAX_FRAME` bytes.
+    #[inline]
+    fn payload(&self, position: u64) -> *mut u8 {
+        self.first.wrapping_add(index(position) * LINE + HEADER)
+    }
+}
+
+pub(crate) struct Producer {
+    ring: Ring,
+    position: u64,
+    released: u64,
+    backed: usize,
+    starts_with_payload: Box<[bool; LINES as usize]>,
+}
+
+impl Producer {
+    pub fn new(ring: Ring) -> Self {
+        let starts_with_payload = Box::new([false; LINES as usize]);
+        Self { ring, position: 0, released: 0, backed: BACKED_AT_FIRST, starts_with_payload }
+    }
+
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Whether `len` bytes fit. `released` is read only when what it last said is not enough.
+    #[inline]
+    pub fn has_room(&mut self, len: usize, released: &AtomicU64) -> bool {
+        // The line after the frame must be free too, since it may need clearing.
+        let next = after(self.position, len);
+        if next - self.released >= LINES {
+            self.released = released.load(Ordering::Acquire).min(self.position);
+        }
+        next - self.released < LINES
+    }
+
+    /// Writes the next frame's payload, which the consumer does not see yet.
+    ///
+    /// # Safety
+    /// The parts are readable, and `len`, their total, is at most `MAX_FRAME`.
+    #[inline]
+    pub unsafe fn write(&mut self, parts: &[Bytes], len: usize) -> Result<()> {
+        let touched = (index(self.position) + lines(len) as usize + 1) * LINE;
+        if touched > self.backed {
+            self.back(touched)?;
+        }
+        let mut to = self.ring.payload(self.position);
+        for part in parts.iter().filter(|part| part.len > 0) {
+            // SAFETY: the caller vouches for the source, and the longest frame fits at any line.
+            unsafe {
+                to.copy_from_nonoverlapping(part.data, part.len);
+                to = to.add(part.len);
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn back(&mut self, touched: usize) -> Result<()> {
+        let backed = touched.next_power_of_two().min(RING_BYTES);
+        self.ring.memory.back(self.ring.offset + self.backed..self.ring.offset + backed)?;
+        self.backed = backed;
+        Ok(())
+    }
+
+    /// Shows the consumer the `len` bytes just written.
+    #[inline]
+    pub fn publish(&mut self, len: usize) {
+        let (first, next) = (index(self.position), after(self.position, len));
+        if next - self.position > 1 {
+            self.starts_with_payload[first + 1..first + (next - self.position) as usize].fill(true);
+        }
+        if self.starts_with_payload[index(next)] {
+            self.starts_with_payload[index(next)] = false;
+            self.ring.header(next).store(0, Ordering::Relaxed);
+        }
+        self.ring.header(self.position).store(self.position << 32 | len as u64, Ordering::Release);
+        self.position = next;
+    }
+}
+
+/// The ring holds something that no producer writes.
+#[derive(Debug)]
+pub(crate) struct Corrupt;
+
+pub(crate) struct Consumer {
+    ring: Ring,
+    position: u64,
+    released: u64,
+}
+
+impl Consumer {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, position: 0, released: 0 }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The next frame's length, if there is one.
+    #[inline]
+    pub fn peek(&self) -> std::result::Result<Option<usize>, Corrupt> {
+        let header = self.ring.header(self.position).load(Ordering::Acquire);
+        let (stamp, len) = ((header >> 32) as u32, header as u32 as usize);
+        if header == 0 || stamp == self.position.wrapping_sub(LINES) as u32 {
+            Ok(None)
+        } else if stamp == self.position as u32 && (1..=MAX_FRAME).contains(&len) {
+            Ok(Some(len))
+        } else {
+            Err(Corrupt)
+        }
+    }
+
+    /// The next frame, in place. It stays there until `release`.
+    #[inline]
+    pub fn take(&mut self) -> std::result::Result<Option<Bytes>, Corrupt> {
+        Ok(self.peek()?.map(|len| {
+            let data = self.ring.payload(self.position);
+            self.position = after(self.position, len);
+            Bytes { data, len }
+        }))
+    }
+
+    /// Ends the use of all frames taken. Gives a position to publish, if that is worth the cost.
+    #[inline]
+    pub fn release(&mut self) -> Option<u64> {
+        (self.position - self.released >= RELEASE_LINES).then(|| {
+            self.released = self.position;
+            self.position
+        })
+    }
+}
