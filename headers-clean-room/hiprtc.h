@@ -12,7 +12,8 @@ const char *hiprtcGetErrorString(hiprtcResult code);
 hiprtcResult hiprtcCreateProgram(hiprtcProgram *program, const char *source, const char *name,
                                  int header_count, const char **headers, const char **header_names);
 hiprtcResult hiprtcDestroyProgram(hiprtcProgram *program);
-/* Given --offload-arch=TARGET, this needs no GPU on ROCm 6. */
+/* Given --offload-arch=TARGET, this needs no GPU. ROCm 6.3 crashes on a target that it does not
+ * know, so give it only what the same installation's HIP reported. */
 hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int option_count, const char **options);
 hiprtcResult hiprtcGetProgramLogSize(hiprtcProgram program, size_t *len);
 hiprtcResult hiprtcGetProgramLog(hiprtcProgram program, char *log);

@@ -1,22 +1,12 @@
 //! Our HIP, HSA and hiprtc declarations agree with AMD's headers for ROCm 5, 6 and 7.
 
-use std::path::{Path, PathBuf};
+#[path = "../../tests/support/rocm.rs"]
+mod support;
+
+use std::path::Path;
 use std::process::Command;
 
-/// What `tests/install.d/rocm` unpacked.
-fn installed(name: &str) -> Option<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let found = cache.map(|cache| cache.join("hmem/rocm").join(name));
-    let found = found.filter(|found| found.join("installed").exists());
-    if found.is_none() {
-        let why = format!("no {name}; run tests/install");
-        assert!(std::env::var_os("REQUIRE_TEST_TOOLS").is_none_or(|value| value != "1"), "{why}");
-        eprintln!("skipped: {why}");
-    }
-    found
-}
+use support::installed;
 
 fn probe(ours: &str, include: &Path, theirs: &str, options: &[&str]) {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));

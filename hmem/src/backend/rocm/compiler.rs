@@ -9,7 +9,7 @@ use super::runtime::Version;
 use crate::backend::common::failure::{Explain, Failure, Outcome, call};
 use crate::{Error, ErrorKind, Result};
 
-const SOURCE: &str = concat!(include_str!("../copy_blocks.cu"), "\0");
+pub(super) const KERNEL: &str = include_str!("../copy_blocks.cu");
 
 pub(super) struct Compiler {
     pub api: Api,
@@ -24,10 +24,11 @@ impl Compiler {
     /// The code object for a target such as `gfx90a:sramecc+:xnack-`.
     ///
     /// Left to find the target itself, hiprtc would open `libamdhip64.so`, maybe a second runtime.
-    pub fn compile(&self, target: &str) -> Result<Vec<u8>> {
+    pub fn compile(&self, source: &str, target: &str) -> Result<Vec<u8>> {
+        let source = CString::new(source).unwrap_or_default();
         let option = CString::new(format!("--offload-arch={target}")).unwrap_or_default();
         let mut options = [option.as_ptr(), c"-O3".as_ptr()];
-        let (source, name) = (SOURCE.as_ptr().cast(), c"hmem_copy_blocks.hip".as_ptr());
+        let (source, name) = (source.as_ptr(), c"hmem_copy_blocks.hip".as_ptr());
         let (mut program, none) = (ptr::null_mut(), ptr::null_mut());
         let refused =
             |failure: Failure| format!("hmem's kernel does not compile for {target}: {failure}");

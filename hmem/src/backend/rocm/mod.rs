@@ -9,6 +9,8 @@ mod locate;
 mod places;
 mod runtime;
 mod sharing;
+#[cfg(test)]
+mod tests;
 mod vmm;
 
 use std::collections::BTreeMap;
@@ -24,7 +26,7 @@ use super::common::text;
 use super::library::{Family, Vendor};
 use super::{Backend, Device, DeviceInfo, Location};
 use crate::{Allocator, Error, ErrorKind, Result};
-use compiler::Compiler;
+use compiler::{Compiler, KERNEL};
 use gpu::Gpu;
 use hsa::Hsa;
 use runtime::{Runtime, Version};
@@ -162,7 +164,7 @@ impl Rocm {
     fn code_for(&self, target: &str) -> Result<&'static [u8]> {
         let mut code = self.code.lock();
         if !code.contains_key(target) {
-            code.insert(target.to_owned(), self.compiler()?.compile(target)?.leak());
+            code.insert(target.to_owned(), self.compiler()?.compile(KERNEL, target)?.leak());
         }
         Ok(code[target])
     }
