@@ -157,6 +157,7 @@ mod tests {
         };
         assert_eq!(keys(&json), "backends providers settings version");
         assert_eq!(keys(&json["backends"][0]), "available devices library name reason version");
+        assert_eq!(keys(&json["providers"][0]), "detail name reason source state");
         assert_eq!(keys(&json["settings"][0]), "default help name value");
 
         let backends = json["backends"].as_array().unwrap();

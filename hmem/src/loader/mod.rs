@@ -22,8 +22,8 @@ use crate::{Error, ErrorKind, Result, Settings};
 use search::{Candidate, Source};
 use services::CoreServices;
 
-fn built_in() -> Vec<&'static Table> {
-    vec![]
+fn built_in() -> [&'static Table; 2] {
+    [Table::of::<hmem_shm::Shm>(), Table::of::<hmem_tcp::Tcp>()]
 }
 
 /// Opens the active providers, lowest latency first. There is at least one.

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
+use hmem_provider_api::conformance;
 use tempfile::TempDir;
 
 use super::*;
@@ -75,6 +77,33 @@ fn states(survey: &Survey) -> Vec<ProviderState> {
 
 fn names(instances: Result<Vec<Instance>>) -> Vec<&'static str> {
     instances.unwrap().iter().map(Instance::name).collect()
+}
+
+#[test]
+fn a_bare_build_has_shm_and_then_tcp() {
+    assert_eq!(names(open_providers(&strict(&on_path(&[])))), ["shm", "tcp"]);
+}
+
+#[test]
+fn the_loadable_shm_and_tcp_shadow_the_built_in_ones_and_move_bytes() {
+    let shelf = Shelf::new();
+    for name in ["shm", "tcp"] {
+        let built =
+            std::env::current_exe().unwrap().with_file_name(shelf.file(name).file_name().unwrap());
+        fs::copy(built, shelf.file(name)).unwrap();
+        let table = file::load(&shelf.file(name), name).unwrap();
+        let (settings, patience) = ([("HMEM_TCP_INTERFACE", "lo")], Duration::from_secs(10));
+        conformance::run_matching(table, &settings, "of every size", patience).assert_passed();
+    }
+    let rows = list_providers(&on_path(&[shelf.path()]));
+    let rows = rows.iter().map(|row| (&*row.name, row.source == "built-in", row.state));
+    let expected = [
+        ("shm", false, Active),
+        ("tcp", false, Active),
+        ("shm", true, Shadowed),
+        ("tcp", true, Shadowed),
+    ];
+    assert_eq!(Vec::from_iter(rows), expected);
 }
 
 #[test]
