@@ -1,8 +1,8 @@
 //! The one back end of each kind that this process uses.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Once, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -57,26 +57,36 @@ pub(crate) fn get(kind: Kind) -> Result<&'static dyn Backend> {
 #[inline]
 pub(crate) fn loaded(kind: Kind) -> Option<&'static dyn Backend> {
     let slot = &SLOTS[kind as usize];
-    slot.backend().or_else(|| {
-        let loads = library::load_count();
-        if slot.looked_at.load(Ordering::Acquire) == loads {
-            return slot.backend();
-        }
-        let backend = adopt(kind, slot);
+    let loads = library::load_count();
+    if slot.looked_at.load(Ordering::Acquire) != loads {
+        look_among_loaded(kind, slot);
         slot.looked_at.store(loads, Ordering::Release);
-        backend
-    })
+    }
+    slot.backend()
 }
 
 #[cold]
-fn adopt(kind: Kind, slot: &'static Slot) -> Option<&'static dyn Backend> {
+fn look_among_loaded(kind: Kind, slot: &'static Slot) {
     // A bad setting is reported elsewhere. It must not make GPU memory pass for host memory.
     let settings = Settings::process().ok();
-    if settings.is_some_and(|settings| !settings.allows_backend(kind)) {
-        return None;
+    let is_allowed = settings.is_none_or(|settings| settings.allows_backend(kind));
+    let Some(vendor) = vendor(kind).filter(|_| is_allowed) else { return };
+    if slot.found.get().is_none()
+        && let Some(outcome) = vendor.adopt(settings.and_then(|settings| settings.library(kind)))
+    {
+        let _ = slot.settle(kind, outcome);
     }
-    let named = settings.and_then(|settings| settings.library(kind));
-    slot.settle(kind, vendor(kind)?.adopt(named)?).ok()
+    if let Some(found) = slot.found.get()
+        && let Some(other) = vendor.other_copy(&found.path)
+    {
+        slot.second_copy.call_once(|| {
+            let (ours, other) = (found.path.display(), other.display());
+            log::warn!(
+                "hmem uses {ours}, and cannot locate memory from {other}, which this process has \
+                 loaded too: load only that one, and before the first use of hmem"
+            );
+        });
+    }
 }
 
 /// The file that [`get`] or [`loaded`] found, whether or not it could be used.
@@ -99,6 +109,7 @@ struct Slot {
     searched_at: AtomicU64,
     /// The same for the last look among the loaded libraries.
     looked_at: AtomicU64,
+    second_copy: Once,
 }
 
 impl Slot {
@@ -108,6 +119,7 @@ impl Slot {
             failure: PerProcess::new(Mutex::default),
             searched_at: AtomicU64::new(0),
             looked_at: AtomicU64::new(0),
+            second_copy: Once::new(),
         }
     }
 

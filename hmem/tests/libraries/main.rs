@@ -37,8 +37,10 @@ impl Seen {
 
 /// Variables for [`ask`], beside hmem's own: the back end to report on, by default `rocm`,
 const BACKEND: &str = "TEST_BACKEND";
-/// and a file that the application opens after hmem's first look and before its search.
+/// a file that the application opens after hmem's first look and before its search,
 const APPLICATION_LOADS: &str = "TEST_APPLICATION_LOADS";
+/// and one that it opens after that search.
+const APPLICATION_LOADS_LATE: &str = "TEST_APPLICATION_LOADS_LATE";
 const REPORT: &str = "TEST_REPORT";
 
 /// Asks a fresh process, which must also move host bytes and print nothing.
@@ -79,12 +81,15 @@ fn a_process_moves_host_bytes_whatever_it_finds() {
 
     let bytes: Vec<u8> = (0..=255).cycle().take(100_000).collect();
     assert_eq!(hmem::locate(bytes.as_ptr()).unwrap(), Place::Host);
-    if let Some(file) = std::env::var_os(APPLICATION_LOADS) {
+    let load = |variable| {
         // SAFETY: the tests name only their own stubs and real runtimes.
-        std::mem::forget(unsafe { libloading::Library::new(file) }.unwrap());
-    }
+        let open = |file| unsafe { libloading::Library::new(file) }.unwrap();
+        std::mem::forget(std::env::var_os(variable).map(open));
+    };
+    load(APPLICATION_LOADS);
     // Twice, to show that a warning is not repeated.
     let info = hmem::info().and_then(|_| hmem::info()).unwrap();
+    load(APPLICATION_LOADS_LATE);
     assert_eq!(hmem::locate(bytes.as_ptr()).unwrap(), Place::Host);
     for place in [Place::Host, Place::Pinned] {
         let target = Buffer::alloc(bytes.len(), place).unwrap();

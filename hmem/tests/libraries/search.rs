@@ -108,6 +108,17 @@ fn the_first_directory_on_the_path_wins_over_a_newer_version() {
 }
 
 #[test]
+fn a_second_runtime_that_comes_later_is_named_in_one_warning() {
+    let machine = Machine::new();
+    let [first, second] =
+        ["libamdhip64.so.6", "torch/libamdhip64.so"].map(|file| machine.install(file, &[]));
+    let seen = ask(&[(SETTING, &first), (APPLICATION_LOADS_LATE, &second)]);
+    let names_both =
+        |text: &str| [&first, &second].iter().all(|file| text.contains(file.to_str().unwrap()));
+    assert!(matches!(&seen.warnings[..], [only] if names_both(only)), "{:?}", seen.warnings);
+}
+
+#[test]
 fn the_setting_may_be_a_bare_name() {
     let machine = Machine::new();
     let chosen = machine.install("path/libamdhip64.so.5", &[]);

@@ -70,6 +70,11 @@ impl Vendor {
         Some(first.or_else(|failure| outcomes.find_map(Result::ok).ok_or(failure)))
     }
 
+    /// A copy other than `ours` that the process has loaded.
+    pub fn other_copy(&self, ours: &Path) -> Option<PathBuf> {
+        loaded_copies(self.sonames, None).map(|(_, path)| path).find(|path| path != ours)
+    }
+
     /// The whole search. `named` is the value of the setting called `setting`.
     pub fn search(&self, setting: &str, named: Option<&Path>) -> Result<Found, Failure> {
         if let Some(outcome) = self.adopt(named) {
