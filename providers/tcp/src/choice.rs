@@ -125,10 +125,19 @@ impl Choice {
             let mut add = |order: u8, by: Option<&Interface>| {
                 routes.push((order, Route { to, device: by.map(|it| it.name.clone()) }));
             };
-            if ip.is_loopback() || ip.is_unspecified() || self.own.contains(&ip) {
-                let allowed = !ip.is_loopback() || self.chosen.iter().any(|it| it.loopback);
-                if same_namespace && allowed && !ip.is_unspecified() {
-                    add(u8::from(!ip.is_loopback()), None);
+            if ip.is_unspecified() {
+                continue;
+            } else if ip.is_loopback() {
+                if same_namespace && self.chosen.iter().any(|it| it.loopback) {
+                    add(0, None);
+                }
+            } else if self.own.contains(&ip) {
+                // From elsewhere this is most likely a bridge that both hosts have. But a container
+                // can share our network and still report a boot of its own.
+                if same_namespace {
+                    add(1, None);
+                } else if self.chosen.iter().flat_map(|it| &it.networks).any(|net| net.ip == ip) {
+                    add(4, None);
                 }
             } else if !self.restricted {
                 add(2, None);

@@ -36,18 +36,23 @@ impl Closing {
         let delivered = self.backlog.is_empty() && socket::unacknowledged(&self.socket) == 0;
         if self.backlog.is_empty() {
             let _ = self.socket.shutdown(Shutdown::Write);
-            self.socket.rewatch(token, Interest::IN);
-        } else {
-            self.socket.rewatch(token, Interest::IN | Interest::OUT);
         }
+        let mut interest = Interest::IN;
+        interest.set(Interest::OUT, !self.backlog.is_empty());
         let mut discarded = [MaybeUninit::uninit(); 16 << 10];
         for _ in 0..READS_PER_TURN {
             match received(self.socket.recv(&mut discarded)) {
                 Ok(Some(_)) => {}
                 Ok(None) => break,
-                Err(_) => return true,
+                Err(_) if self.backlog.is_empty() => return true,
+                // A peer that has stopped writing may still be reading.
+                Err(_) => {
+                    interest = Interest::OUT;
+                    break;
+                }
             }
         }
+        self.socket.rewatch(token, interest);
         delivered || Instant::now() >= self.deadline
     }
 }

@@ -119,6 +119,7 @@ unsafe impl Provider for Tcp {
         let own = Address { instance, namespace: this_namespace().unwrap_or(instance), candidates };
         let seconds = services.setting("HMEM_TIMEOUT").and_then(|text| text.parse::<f64>().ok());
         let timeout = seconds.and_then(|it| Duration::try_from_secs_f64(it.min(1e9)).ok());
+        let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
         let regions = Arc::new(Regions::new(random_secret().map_err(cannot_open)?));
         let reports = Arc::new(Reports::new(Bell::new(&poller).map_err(cannot_open)?));
         Ok(Self {
@@ -127,7 +128,7 @@ unsafe impl Provider for Tcp {
             own,
             description: names.join(", "),
             choice,
-            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            timeout,
             alarm: Alarm::new(&poller).map_err(cannot_open)?,
             poller,
             ready: VecDeque::new(),
@@ -138,7 +139,7 @@ unsafe impl Provider for Tcp {
             closings: Slab::new(),
             inbox: Inbox::new(),
             messages: Vec::new(),
-            workers: Workers::new(regions.clone()),
+            workers: Workers::new(regions.clone(), timeout),
             common: Common { writer: Writer::default(), regions, reports, has_new_room: false },
         })
     }

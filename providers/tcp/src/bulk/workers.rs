@@ -125,16 +125,17 @@ impl Drop for LaneHandle {
 pub struct Workers {
     /// How many threads there may be.
     pub limit: u8,
+    timeout: Duration,
     regions: Arc<Regions>,
     threads: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
     adopted: u32,
 }
 
 impl Workers {
-    pub fn new(regions: Arc<Regions>) -> Self {
+    pub fn new(regions: Arc<Regions>, timeout: Duration) -> Self {
         let cpus = rustix::thread::sched_getaffinity(None).map_or(u32::MAX, |set| set.count());
         let limit = cpus.clamp(1, MAX_WORKERS.into()) as u8;
-        Self { limit, regions, threads: Vec::new(), adopted: 0 }
+        Self { limit, timeout, regions, threads: Vec::new(), adopted: 0 }
     }
 
     /// Makes `socket` a lane of `stripes`. If that fails, the link is lost.
@@ -149,6 +150,9 @@ impl Workers {
         self.adopted = self.adopted.wrapping_add(1);
         let number = self.adopted;
         socket::tune(&socket, libc::TCP_NOTSENT_LOWAT, UNSENT_LIMIT);
+        // The core watches only the link's own socket, and a firewall may forget an idle lane.
+        let milliseconds = self.timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        socket::tune(&socket, libc::TCP_USER_TIMEOUT, milliseconds);
         // A closed lane's unsent bytes belong to failed transfers, and should not arrive late.
         socket.set_linger(Some(Duration::ZERO))?;
         let edges = Interest::IN | Interest::OUT | Interest::ET;

@@ -101,9 +101,10 @@ fn a_neighbour_is_reached_over_loopback_unless_that_is_excluded() {
 }
 
 #[test]
-fn a_distant_peer_is_never_looked_for_on_this_host() {
-    let distant = ["10.7.0.9", "172.17.0.1", "0.0.0.0", "::1", "127.0.0.2"];
-    assert_eq!(routes(None, &distant, false), ["10.7.0.9"]);
+fn a_distant_peer_is_sought_at_our_own_addresses_last_and_never_on_loopback() {
+    let distant = ["172.17.0.1", "10.7.0.9", "0.0.0.0", "::1", "127.0.0.2"];
+    assert_eq!(routes(None, &distant, false), ["10.7.0.9", "172.17.0.1"]);
+    assert_eq!(routes(Some("lo"), &distant, false), [""; 0]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The tcp provider on real sockets: loopback, and network namespaces that the tests make.
 
 mod bulk;
+mod footprint;
 mod namespaces;
 mod node;
 mod strangers;

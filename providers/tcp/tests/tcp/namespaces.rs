@@ -17,7 +17,7 @@ const SETTING: &str = "HMEM_TCP_INTERFACE";
 const PAYLOAD: usize = 4 << 20;
 
 /// Runs the calling test again, as the root of namespaces that have no way out.
-fn isolated(test: impl FnOnce()) {
+pub fn isolated(test: impl FnOnce()) {
     if std::env::var_os(INSIDE).is_some() {
         return test();
     }
@@ -31,7 +31,8 @@ fn isolated(test: impl FnOnce()) {
     if !probe.as_ref().is_ok_and(|output| output.status.success()) {
         let why = format!("`unshare` and `ip` cannot make a network namespace here: {probe:?}");
         assert!(std::env::var("REQUIRE_TEST_TOOLS").as_deref() != Ok("1"), "{why}");
-        return writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+        // Past the harness, which would hide what a passing test prints.
+        return std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
     }
     let name = std::thread::current().name().unwrap().to_owned();
     let mut again = unshare();
@@ -41,10 +42,10 @@ fn isolated(test: impl FnOnce()) {
     assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
 }
 
-struct Host(OwnedFd);
+pub struct Host(OwnedFd);
 
 impl Host {
-    fn new() -> Self {
+    pub fn new() -> Self {
         // SAFETY: this changes only where the thread's later sockets are made.
         assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0);
         let host = Self(File::open("/proc/thread-self/ns/net").unwrap().into());
