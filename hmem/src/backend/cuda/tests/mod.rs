@@ -1,5 +1,5 @@
-//! The back end's contract, on whichever CUDA driver there is. Each test has a process of its own,
-//! since a driver starts once, and some tests fork.
+//! The back end's contract, on the real driver or else the simulated one. Each test has a process of
+//! its own, since a driver starts once, and some tests fork.
 
 mod drivers;
 mod guest;
@@ -40,10 +40,11 @@ fn with_driver(test: fn(&'static Cuda)) {
     if std::env::var_os(ROLE).is_some() {
         return test(Box::leak(Box::new(Cuda::new(Api::load(library())).unwrap())));
     }
-    match backend::get(Kind::Cuda).and_then(|cuda| cuda.devices()) {
-        Ok(_) => run_again("test".as_ref(), &[]),
-        Err(why) => eprintln!("skipped: {why}"),
-    }
+    // Asking the driver for devices would start it in this process, which other tests share.
+    let has_driver =
+        Path::new("/dev/nvidiactl").exists() || std::env::var_os("HMEM_CUDA_LIBRARY").is_some();
+    let simulated = || hmem_simulators::environment_of(&["cuda"]);
+    run_again("test".as_ref(), &if has_driver { Vec::new() } else { simulated() });
 }
 
 fn library() -> libloading::Library {
