@@ -15,6 +15,10 @@ fn without(mut api: Api, symbol: usize) -> Api {
     api
 }
 
+fn changed(api: Api) -> &'static Cuda {
+    Box::leak(Box::new(Cuda::new(api).unwrap()))
+}
+
 /// Tries each ability, and returns the refusals. Bytes must move whatever is refused.
 fn refusals(cuda: &'static Cuda) -> Vec<crate::Error> {
     let gpu = cuda.open_gpu(0).unwrap();
@@ -82,8 +86,7 @@ fn a_driver_without_the_newer_pointer_attributes_serves() {
     }
     with_driver(|whole| {
         let api = *WHOLE.get_or_init(|| whole.driver.api);
-        let cuda = Cuda::new(Api { cuPointerGetAttributes: Some(as_in_11_0), ..api }).unwrap();
-        let cuda = Box::leak(Box::new(cuda));
+        let cuda = changed(Api { cuPointerGetAttributes: Some(as_in_11_0), ..api });
         assert!(refusals(cuda).is_empty());
         let rig = Rig::open(cuda, 0);
         let memory = rig.allocate(6 * MIB, Allocator::Vmm);
@@ -111,5 +114,45 @@ fn an_old_driver_and_one_with_no_device_say_so() {
         assert!(
             ["no device", &empty.version()].iter().all(|part| error.to_string().contains(part))
         );
+    });
+}
+
+#[test]
+fn chunks_without_a_shareable_handle_are_refused_with_the_reason() {
+    extern "C" fn only_vmm(value: *mut c_int, name: CUdevice_attribute, _: CUdevice) -> CUresult {
+        // SAFETY: the caller gives room for one integer.
+        unsafe {
+            value.write((name == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED).into())
+        };
+        CUDA_SUCCESS
+    }
+    with_driver(|whole| {
+        let rig =
+            Rig::open(changed(Api { cuDeviceGetAttribute: Some(only_vmm), ..whole.driver.api }), 0);
+        let memory = rig.allocate(MIB, Allocator::Vmm);
+        let error = rig.gpu.segments(memory.address(), MIB).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().contains("POSIX_FILE_DESCRIPTOR"), "{error}");
+        assert_eq!(kind_of(rig.gpu.allocate(1, Allocator::Pool)), Some(ErrorKind::Unsupported));
+    });
+}
+
+#[test]
+fn a_failed_copy_leaves_nothing_running() {
+    extern "C" fn refuse(_: CUevent, _: CUstream) -> CUresult {
+        CUDA_ERROR_INVALID_HANDLE
+    }
+    with_driver(|whole| {
+        let failing =
+            Rig::open(changed(Api { cuEventRecord: Some(refuse), ..whole.driver.api }), 0);
+        let (rig, bytes) = (Rig::open(whole, 0), pattern(1, 8 * MIB));
+        let memory = rig.allocate(bytes.len(), Allocator::Plain);
+        rig.write(memory.address(), &bytes);
+        let Rig { gpu, queue, event, staging } = &failing;
+        let blocks = [Block { to: staging.host, from: memory.address(), len: bytes.len() }];
+        // SAFETY: the ranges are live to the end of the test.
+        let outcome = unsafe { gpu.copy(*queue, Direction::DeviceToHost, &blocks, *event) };
+        assert_eq!(kind_of(outcome), Some(ErrorKind::Driver));
+        assert!(staging.load(bytes.len()) == bytes);
     });
 }

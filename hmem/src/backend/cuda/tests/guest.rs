@@ -159,3 +159,24 @@ fn a_fork_is_blamed_when_the_application_started_the_driver() {
         });
     });
 }
+
+#[test]
+fn memory_of_the_applications_own_context_is_not_given_to_the_kernel() {
+    with_driver(|cuda| {
+        type Create = unsafe extern "C" fn(*mut CUcontext, u32, CUdevice) -> CUresult;
+        let (library, mut address) = (library(), 0);
+        cuda.devices().unwrap();
+        // SAFETY: the symbol has this prototype, and each call writes one value.
+        unsafe {
+            let create = library.get::<Create>(b"cuCtxCreate_v2").unwrap();
+            assert_eq!(create(&mut ptr::null_mut(), 0, 0), CUDA_SUCCESS);
+            assert!(call!(&cuda.driver, cuMemAlloc_v2(&mut address, MIB)).is_ok());
+        }
+        let (theirs, address) = (current_context(cuda), address as usize);
+        assert!(!cuda.locate(address).unwrap().unwrap().kernel_reaches && !has_context(cuda, 0));
+        let rig = Rig::open(cuda, 0);
+        rig.write(address, &pattern(1, MIB));
+        assert!(rig.read(address, MIB) == pattern(1, MIB));
+        assert_eq!(current_context(cuda), theirs);
+    });
+}

@@ -88,7 +88,10 @@ fn another_process_maps_a_range_over_three_chunks() {
 fn what_cannot_be_exported_is_refused_by_name() {
     with_driver(|cuda| {
         let rig = Rig::open(cuda, 0);
-        for allocator in [Allocator::Pool, Allocator::Managed] {
+        let served = &cuda.devices().unwrap()[0].allocators;
+        for &allocator in
+            served.iter().filter(|it| [Allocator::Pool, Allocator::Managed].contains(it))
+        {
             let memory = rig.allocate(MIB, allocator);
             let error = rig.gpu.segments(memory.address(), MIB).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unsupported);
