@@ -73,10 +73,10 @@ impl Report {
         &self.0
     }
 
-    /// Whether a check ran, and none failed.
+    /// Whether a check passed, and none failed.
     pub fn passed(&self) -> bool {
         let failed = self.0.iter().any(|(_, outcome)| matches!(outcome, Outcome::Failed(_)));
-        !failed && !self.0.is_empty()
+        !failed && self.0.iter().any(|(_, outcome)| *outcome == Outcome::Passed)
     }
 
     /// Prints the report, and panics unless it [`passed`](Self::passed).
