@@ -232,3 +232,51 @@ fn stale() -> Error {
 fn gone() -> Error {
     Error::new(Status::CLOSED, "the peer's process ended")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::board::Board;
+    use crate::channel::{Peer, Role, create_segment};
+
+    /// The worst heir of a pid is the owner's own forked child, which has all its addresses.
+    #[test]
+    fn another_process_under_the_peers_pid_is_neither_read_nor_written() {
+        let (landmark, _page) = Landmark::create().unwrap();
+        let (mut remote, mut local) = (1u64, 2u64);
+        let (remote, local) = (&raw mut remote, &raw mut local);
+        // SAFETY: the child makes only system calls, and exits with its own `remote`.
+        let heir = unsafe {
+            let pid = libc::fork();
+            if pid == 0 {
+                libc::kill(libc::getpid(), libc::SIGSTOP);
+                libc::_exit(remote.read_volatile() as i32);
+            }
+            assert_eq!(libc::waitpid(pid, &mut 0, libc::WUNTRACED), pid);
+            pid
+        };
+        let copy = |pid, writes| {
+            let (socket, _open) = UnixStream::pair().unwrap();
+            let peer =
+                Peer { board: Board::create().unwrap().0, link: 0, pid, pidfd: None, landmark };
+            let channel =
+                Channel::new(socket.into(), peer, create_segment().unwrap().0, Role::Caller);
+            let ticket = Ticket { tag: 1, slot: 0 };
+            let route = Route { writes, local: local as u64, remote: remote as u64, ticket };
+            // SAFETY: the span is `local` and `remote`, which outlive the call.
+            unsafe { route.copy_in_batches(&channel, &[Span { local: 0, remote: 0, len: 8 }]) }
+        };
+        let refused = [false, true].map(|writes| copy(heir, writes).is_err());
+        let mut status = 0;
+        // SAFETY: the child is ours, and `local` is live.
+        let untouched = unsafe {
+            libc::kill(heir, libc::SIGCONT);
+            libc::waitpid(heir, &mut status, 0);
+            local.read_volatile()
+        };
+        assert_eq!((refused, untouched, libc::WEXITSTATUS(status)), ([true; 2], 2, 1));
+        copy(std::process::id() as libc::pid_t, false).expect("the owner itself can be read");
+    }
+}

@@ -202,3 +202,80 @@ impl Consumer {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// A frame at `position` whose every line starts with a header that is valid in the next lap.
+    fn decoy(position: u64, len: usize) -> Vec<u8> {
+        let mut frame = vec![position as u8; len];
+        for (line, words) in (position + 1..).zip(frame.chunks_mut(LINE)) {
+            for (byte, forged) in
+                words.iter_mut().skip(LINE - HEADER).zip(((line + LINES) << 32 | 1).to_ne_bytes())
+            {
+                *byte = forged;
+            }
+        }
+        frame
+    }
+
+    fn contents(frame: Bytes) -> Vec<u8> {
+        // SAFETY: the frame lies in the ring, which only this thread writes.
+        unsafe { std::slice::from_raw_parts(frame.data, frame.len) }.to_vec()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 48,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_ring_behaves_as_a_queue(
+            // The second start makes the headers' 32-bit stamps wrap.
+            start in prop_oneof![Just(0), Just((1 << 32) - LINES)],
+            rounds in prop::collection::vec(
+                (prop_oneof![1..130usize, 1..=MAX_FRAME, Just(MAX_FRAME)], 0..12, 0..14),
+                1..80,
+            ),
+        ) {
+            let ring = Ring::new(Arc::new(Mapping::create("ring", RING_BYTES).unwrap().0), 0);
+            let mut producer =
+                Producer { position: start, released: start, ..Producer::new(ring.clone()) };
+            let mut consumer = Consumer { ring, position: start, released: start };
+            let (released, mut queue) = (AtomicU64::new(start), VecDeque::new());
+            let mut held: Vec<(Bytes, Vec<u8>)> = Vec::new();
+            for (len, sends, takes) in rounds {
+                for _ in 0..sends {
+                    if !producer.has_room(len, &released) {
+                        prop_assert!(!queue.is_empty() || !held.is_empty(), "stuck while empty");
+                        break;
+                    }
+                    let frame = decoy(producer.position, len);
+                    let (head, tail) = frame.split_at(len / 3);
+                    // SAFETY: the parts are slices, `len` bytes in all.
+                    unsafe { producer.write(&[head.into(), tail.into()], len).unwrap() };
+                    producer.publish(len);
+                    queue.push_back(frame);
+                }
+                for (frame, expected) in held.drain(..) {
+                    prop_assert!(contents(frame) == expected, "changed before its release");
+                }
+                consumer.release().inspect(|&position| released.store(position, Ordering::Release));
+                for _ in 0..takes {
+                    let (frame, expected) = (consumer.take().unwrap(), queue.pop_front());
+                    prop_assert!(frame.map(contents) == expected);
+                    held.extend(frame.zip(expected));
+                }
+            }
+        }
+    }
+}

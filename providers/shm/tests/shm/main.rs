@@ -1,4 +1,9 @@
-//! The checks that every provider must pass.
+//! The checks that every provider must pass, and those that are particular to shm.
+
+mod faults;
+mod node;
+mod processes;
+mod scale;
 
 use hmem_provider_api::{Table, conformance};
 

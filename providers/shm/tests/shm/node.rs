@@ -1,0 +1,255 @@
+//! Drives one instance as the core would, and runs parts of a test in other processes.
+
+use std::collections::VecDeque;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hmem_provider_api::{
+    Bytes, Direction, Error, Event, EventKind, Events, Link, LogLevel, Memory, Provider,
+    Registration, Result, Services, Span, Status, Transfer,
+};
+use hmem_shm::Shm;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{PTracer, set_ptracer};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Holds the parent's address in a process that a test has started.
+const PARENT: &str = "SHM_TEST_PARENT";
+
+struct Logger;
+
+impl Services for Logger {
+    fn log(&self, _: LogLevel, message: &str) {
+        eprintln!("{message}");
+    }
+
+    fn setting(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn locate(&self, _: u64, _: u64) -> Result<Memory> {
+        unreachable!("shm locates nothing")
+    }
+
+    unsafe fn copy(&self, _: u64, _: u64, _: u64) -> Result<()> {
+        unreachable!("shm copies by itself")
+    }
+}
+
+/// An event, with a copy of its bytes.
+pub struct Report {
+    pub event: Event,
+    pub bytes: Vec<u8>,
+}
+
+impl Report {
+    pub fn outcome(&self) -> Result<()> {
+        match self.event.status {
+            Status::OK => Ok(()),
+            status => Err(Error::new(status, String::from_utf8_lossy(&self.bytes).into_owned())),
+        }
+    }
+}
+
+pub struct Node {
+    pub shm: Shm,
+    pub reports: VecDeque<Report>,
+}
+
+impl Node {
+    pub fn try_open() -> Result<Self> {
+        Ok(Self { shm: Shm::open(Arc::new(Logger))?, reports: VecDeque::new() })
+    }
+
+    pub fn open() -> Self {
+        Self::try_open().unwrap()
+    }
+
+    pub fn poll(&mut self, thorough: bool) {
+        let mut slots = [Event::new(EventKind(0), 0); 32];
+        let mut events = Events::new(&mut slots);
+        self.shm.poll(&mut events, thorough);
+        let filled = events.filled();
+        self.reports.extend(slots[..filled].iter().map(|&event| {
+            // SAFETY: the bytes last until the next poll, and these tests' peers leave them alone.
+            let bytes = unsafe { std::slice::from_raw_parts(event.bytes.data, event.bytes.len) };
+            Report { event, bytes: bytes.to_vec() }
+        }));
+    }
+
+    /// Sleeps if it may, so that every test also fails on a lost wake-up, and then polls.
+    fn wait(&mut self) {
+        if self.shm.arm() {
+            let mut watched = [PollFd::from_borrowed_fd(self.shm.descriptor(), PollFlags::IN)];
+            let patience = Timespec::try_from(PATIENCE).unwrap();
+            assert_ne!(rustix::event::poll(&mut watched, Some(&patience)), Ok(0), "never woken");
+        }
+        self.poll(true);
+    }
+
+    /// The oldest event of this kind.
+    pub fn next(&mut self, kind: EventKind) -> Report {
+        let start = Instant::now();
+        loop {
+            if let Some(at) = self.reports.iter().position(|report| report.event.kind == kind) {
+                return self.reports.remove(at).unwrap();
+            }
+            assert!(start.elapsed() < PATIENCE, "no event of {kind:?}");
+            self.wait();
+        }
+    }
+
+    /// The next link that opens this way, admitted.
+    pub fn opened(&mut self, kind: EventKind) -> Link {
+        let link = self.next(kind).event.link;
+        self.shm.admit(link);
+        link
+    }
+
+    /// Both ends of a new link to this very instance.
+    pub fn link_to_itself(&mut self) -> (Link, Link) {
+        let address = self.shm.address().to_vec();
+        self.shm.connect(&address).unwrap();
+        (self.opened(EventKind::CONNECTED), self.opened(EventKind::ACCEPTED))
+    }
+
+    /// Why the next link to end did so.
+    pub fn ending(&mut self) -> Error {
+        self.next(EventKind::ENDED).outcome().unwrap_err()
+    }
+
+    pub fn try_send(&mut self, link: Link, frame: &[u8]) -> Result<()> {
+        // SAFETY: a slice is readable.
+        unsafe { self.shm.send(link, &[Bytes::from(frame)]) }
+    }
+
+    pub fn send(&mut self, link: Link, frame: &[u8]) {
+        while let Err(error) = self.try_send(link, frame) {
+            assert_eq!(error.status, Status::AGAIN, "{error}");
+            self.wait();
+        }
+    }
+
+    pub fn receive(&mut self) -> Vec<u8> {
+        self.next(EventKind::FRAME).bytes
+    }
+
+    pub fn register(&mut self, region: &Region) -> Registration {
+        let access = Memory::REMOTE_READ | Memory::REMOTE_WRITE;
+        // SAFETY: regions are never freed.
+        unsafe { self.shm.register(&Memory::host(region.base as u64, region.len as u64, access)) }
+            .unwrap()
+    }
+
+    /// Moves all of `local` to or from the start of the memory behind `key`.
+    pub fn transfer(
+        &mut self,
+        link: Link,
+        way: Direction,
+        local: &Region,
+        key: &[u8],
+    ) -> Result<()> {
+        let id = self.register(local).id;
+        let spans = [Span { local: 0, remote: 0, len: local.len as u64 }];
+        let started = self.shm.transfer(&Transfer::new(link, way, id, key, &spans, 1));
+        let outcome = started.and_then(|()| self.next(EventKind::TRANSFERRED).outcome());
+        self.shm.deregister(id).unwrap();
+        outcome
+    }
+}
+
+/// Memory that is never freed, and that a peer may write.
+pub struct Region {
+    pub base: *mut u8,
+    pub len: usize,
+}
+
+impl Region {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { len: bytes.len(), base: bytes.leak().as_mut_ptr() }
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        // SAFETY: the memory is live, and the tests look only when no one writes it.
+        unsafe { std::slice::from_raw_parts(self.base, self.len) }.to_vec()
+    }
+}
+
+pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+pub fn until(what: &str, mut done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+        std::thread::yield_now();
+    }
+}
+
+/// The calling test, run again in another process. It is killed if it outlives this.
+pub struct Rerun(pub Child);
+
+impl Rerun {
+    /// `launcher` is a command to put in front. The process can ask for `address`.
+    pub fn start(launcher: &[&str], address: &[u8]) -> Self {
+        let mut command = Command::new("env");
+        command.args(launcher).arg(std::env::current_exe().unwrap());
+        command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+        let address: Vec<_> = address.iter().map(u8::to_string).collect();
+        command.env(PARENT, address.join(" ")).stdin(Stdio::piped()).stdout(Stdio::null());
+        Self(command.spawn().unwrap())
+    }
+
+    /// The address given to `start`, if this is such a process.
+    pub fn address() -> Option<Vec<u8>> {
+        let address = std::env::var(PARENT).ok()?;
+        Some(address.split_whitespace().map(|byte| byte.parse().unwrap()).collect())
+    }
+
+    pub fn must_pass(mut self) {
+        let status = self.0.wait().unwrap();
+        assert!(status.success(), "the other process ended with {status}");
+    }
+}
+
+impl Drop for Rerun {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Runs `child` in another process and `parent` in this one, with an admitted link between them.
+pub fn two_processes(
+    launcher: &[&str],
+    child: impl FnOnce(Node, Link),
+    parent: impl FnOnce(Node, Link, Rerun),
+) {
+    let mut node = Node::open();
+    if let Some(address) = Rerun::address() {
+        node.shm.connect(&address).unwrap();
+        let link = node.opened(EventKind::CONNECTED);
+        node.send(link, b"admitted");
+        assert_eq!(node.receive(), b"admitted");
+        return child(node, link);
+    }
+    let process = Rerun::start(launcher, node.shm.address());
+    // Under Yama our children may attach to us only if we invite our own descendants.
+    let _ = set_ptracer(PTracer::ProcessID(rustix::process::getpid()));
+    let link = node.opened(EventKind::ACCEPTED);
+    assert_eq!(node.receive(), b"admitted");
+    node.send(link, b"admitted");
+    parent(node, link, process);
+}
+
+/// Runs `test` in a process of its own, whose limits it may change.
+pub fn alone(test: impl FnOnce()) {
+    match Rerun::address() {
+        Some(_) => test(),
+        None => Rerun::start(&[], &[0]).must_pass(),
+    }
+}
