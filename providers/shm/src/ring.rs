@@ -45,6 +45,33 @@ fn index(position: u64) -> usize {
     (position % LINES) as usize
 }
 
+#[inline]
+fn prefetch(_word: &AtomicU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a hint, which every x86-64 processor has and which cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_word.as_ptr().cast());
+    }
+}
+
+/// Copies `part` to `to`. Headers and single words, the usual parts, take two moves and no call.
+///
+/// # Safety
+/// `part` is readable, and `to` has room for it elsewhere.
+#[inline]
+unsafe fn place(part: &Bytes, to: *mut u8) {
+    // SAFETY: as the caller vouches; both words lie within the part.
+    unsafe {
+        if (8..=16).contains(&part.len) {
+            to.copy_from_nonoverlapping(part.data, 8);
+            to.add(part.len - 8).copy_from_nonoverlapping(part.data.add(part.len - 8), 8);
+        } else if part.len > 0 {
+            to.copy_from_nonoverlapping(part.data, part.len);
+        }
+    }
+}
+
 /// Where a ring lies.
 #[derive(Clone)]
 pub(crate) struct Ring {
@@ -116,10 +143,10 @@ impl Producer {
             self.back(touched)?;
         }
         let mut to = self.ring.payload(self.position);
-        for part in parts.iter().filter(|part| part.len > 0) {
+        for part in parts {
             // SAFETY: the caller vouches for the source, and the longest frame fits at any line.
             unsafe {
-                to.copy_from_nonoverlapping(part.data, part.len);
+                place(part, to);
                 to = to.add(part.len);
             }
         }
@@ -175,6 +202,8 @@ impl Consumer {
         let header = self.ring.header(self.position).load(Ordering::Acquire);
         let (stamp, len) = ((header >> 32) as u32, header as u32 as usize);
         if header == 0 || stamp == self.position.wrapping_sub(LINES) as u32 {
+            // The look after the next frame would otherwise miss the cache, and delay that frame.
+            prefetch(self.ring.header(self.position + 1));
             Ok(None)
         } else if stamp == self.position as u32 && (1..=MAX_FRAME).contains(&len) {
             Ok(Some(len))
