@@ -11,7 +11,7 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    const SPINS: u32 = 64;
+    pub const SPINS: u32 = 64;
     const YIELDING: Duration = Duration::from_millis(2);
     const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 

@@ -240,7 +240,7 @@ impl Buffer {
                 ))
             })
         })?;
-        let parts = filled().map(|buffer| (buffer.address, buffer.len));
+        let parts = filled().map(|buffer| (buffer.address, buffer.len)).collect();
         // SAFETY: each part is a buffer's range, and the clones keep them all alive.
         Ok(unsafe { Layout::scattered(site, parts, Arc::new(buffers.to_vec())) })
     }

@@ -10,6 +10,7 @@ mod locate;
 mod pinned;
 mod pool;
 mod raw;
+mod runs;
 pub(crate) mod share;
 pub(crate) mod staging;
 mod stream;
@@ -21,7 +22,8 @@ pub use stream::Stream;
 
 pub(crate) use copy::{Copying, copy_raw};
 pub(crate) use device::{OpenDevice, find_device};
-pub(crate) use layout::{Layout, Range, Site};
+pub(crate) use layout::{Layout, Site};
+pub(crate) use runs::{Range, Runs};
 pub(crate) use locate::{describe, describe_for_provider};
 pub(crate) use pool::{Chunk, Pool};
 pub(crate) use raw::copy_host;

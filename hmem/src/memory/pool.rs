@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::layout::{Layout, Range};
+use super::{Layout, Range};
 
 /// Chunks start and end on multiples of this.
 const GRAIN: usize = 4096;
@@ -61,7 +61,7 @@ impl Chunk {
     }
 
     pub fn address(&self) -> usize {
-        self.pool.memory.runs()[0].address + self.offset
+        self.pool.memory.runs().all()[0].address + self.offset
     }
 }
 

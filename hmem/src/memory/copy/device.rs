@@ -12,7 +12,7 @@ use crate::memory::{Chunk, copy_host, staging};
 use crate::{Error, ErrorKind, Result};
 
 /// A driver copy costs about as much as a launch, so the kernel wins from this many blocks on...
-const KERNEL_FROM: usize = 3;
+pub(super) const KERNEL_FROM: usize = 3;
 /// ...unless they are so long that the call's cost does not matter.
 const KERNEL_BELOW_MEAN: usize = 16 << 20;
 /// Blocks to a batch. The driver's are few, since a call blocks once its queue is full.
@@ -43,7 +43,7 @@ impl DeviceCopy {
         let device = device::open(place)?;
         // Both are asked, whatever the first says: asking pins memory and turns on peer access.
         let reached = kernel_reaches(device, &to.site)? & kernel_reaches(device, &from.site)?;
-        let count = to.runs().len().max(from.runs().len());
+        let count = to.runs().all().len().max(from.runs().all().len());
         let by_kernel = reached
             && device.has_kernel()
             && count >= KERNEL_FROM
@@ -52,7 +52,7 @@ impl DeviceCopy {
         let mut blocks = SmallVec::with_capacity(count);
         if by_kernel {
             let (to_shift, from_shift) = (alias_shift(device, &to)?, alias_shift(device, &from)?);
-            to.pair(&from, |block| {
+            to.runs().pair(from.runs(), |block| {
                 for done in (0..block.len).step_by(KERNEL_BLOCK_LIMIT) {
                     blocks.push(Block {
                         to: (block.to + done).wrapping_add(to_shift),
@@ -62,7 +62,7 @@ impl DeviceCopy {
                 }
             });
         } else {
-            to.pair(&from, |block| blocks.push(block));
+            to.runs().pair(from.runs(), |block| blocks.push(block));
         }
         let mut copy = Self {
             device,
@@ -139,7 +139,7 @@ fn kernel_reaches(device: &OpenDevice, site: &Site) -> Result<bool> {
 
 /// What to add to the layout's addresses to get those by which a kernel reaches it.
 fn alias_shift(device: &OpenDevice, layout: &Layout) -> Result<usize> {
-    let first = layout.runs()[0].address;
+    let first = layout.runs().all()[0].address;
     Ok(if layout.site.is_gpu() { 0 } else { device.driver.alias(first)?.wrapping_sub(first) })
 }
 

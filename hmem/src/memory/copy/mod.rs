@@ -54,6 +54,13 @@ impl Copying {
             .unwrap_or_else(|(to, from)| Self::Parallel(ParallelCopy::start(to, from)))
     }
 
+    /// Whether copying so many blocks at `site` would take a kernel that its GPU does not have.
+    pub fn lacks_kernel(site: &Site, blocks: usize) -> bool {
+        blocks >= device::KERNEL_FROM
+            && site.is_gpu()
+            && super::device::open(site.place()).is_ok_and(|gpu| !gpu.has_kernel())
+    }
+
     /// Starts a copy that needs no other thread, or hands the layouts back.
     #[expect(clippy::result_large_err, reason = "boxing would allocate on a fast path")]
     fn start_quick(to: Layout, from: Layout) -> std::result::Result<Self, (Layout, Layout)> {
@@ -79,7 +86,7 @@ impl Copying {
         }
         // SAFETY: the layouts are live host memory. `memcpy` is foreign code to us, so ranges
         // that a user let overlap give mixed bytes at worst.
-        to.pair(&from, |block| unsafe { copy_host(block.to as _, block.from as _, block.len) });
+        to.runs().pair(from.runs(), |block| unsafe { copy_host(block.to as _, block.from as _, block.len) });
         Self::Ended(Ok(()))
     }
 

@@ -77,10 +77,7 @@ impl Channel {
             Self::new(socket)
         };
         connect().map_err(|cause| match cause {
-            Errno::CONNREFUSED => Error::new(
-                ErrorKind::Closed,
-                "the exporting process has ended, or is in another network namespace",
-            ),
+            Errno::CONNREFUSED => super::ended(),
             _ => Error::system("reach the exporting process", cause),
         })
     }

@@ -48,7 +48,7 @@ impl Export {
         let (mut groups, mut parts) = (Vec::new(), Vec::new());
         // Many buffers may lie in one allocation, which is then mapped once.
         let mut known = HashMap::new();
-        for run in layout.runs() {
+        for run in layout.runs().all() {
             let segments = driver.segments(run.address, run.len)?;
             let base = segments.first().map_or(run.address, |segment| segment.base);
             let group = *known.entry((base, segments.len())).or_insert_with(|| {

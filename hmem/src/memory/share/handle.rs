@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Import, Ticket, serve};
 use crate::backoff::Backoff;
-use crate::memory::layout::{Layout, Range};
-use crate::memory::{device, find_device};
+use crate::memory::{Layout, Range, device, find_device};
 use crate::place::Kind;
 use crate::process::ProcessId;
 use crate::sealed::Sealed;

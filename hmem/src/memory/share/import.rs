@@ -9,11 +9,11 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::channel::{Channel, Note, Part};
-use super::{export, tidy, withdrawn};
+use super::{ended, export, tidy, withdrawn};
 use crate::backend::SegmentHandle;
-use crate::memory::layout::{Keep, Layout, Range, Reach, Site};
+use crate::memory::layout::{Keep, Layout, Reach, Site};
 use crate::memory::pinned::PinnedBlock;
-use crate::memory::{OpenDevice, device};
+use crate::memory::{OpenDevice, Range, device};
 use crate::process::{PerProcess, ProcessId};
 use crate::{Error, Place, Result};
 
@@ -133,7 +133,7 @@ impl Exporter {
         }
         EXPORTERS.get().lock().remove(&process);
         let orphans = std::mem::take(&mut *self.leases.lock());
-        orphans.values().filter_map(Weak::upgrade).for_each(|it| it.settle(Err(withdrawn())));
+        orphans.values().filter_map(Weak::upgrade).for_each(|it| it.settle(Err(ended())));
     }
 
     /// The next note other than a withdrawal, which may come at any point.
@@ -150,7 +150,7 @@ impl Exporter {
 
     /// The next note of an answer.
     fn expect(&self) -> Result<(Note, Option<OwnedFd>)> {
-        match self.next().ok_or_else(withdrawn)? {
+        match self.next().ok_or_else(ended)? {
             (Note::Refused { kind, message, .. }, _) => Err(Error::new(kind, message)),
             other => Ok(other),
         }
@@ -197,7 +197,7 @@ impl Exporter {
         }
         let mapping = Mapping { parts: Some((groups, lease)), process: ProcessId::current() };
         // SAFETY: each run lies in a group, and the mapping holds them all.
-        Ok(unsafe { Layout::scattered(site, runs.into_iter(), Arc::new(mapping)) })
+        Ok(unsafe { Layout::scattered(site, runs.into_iter().collect(), Arc::new(mapping)) })
     }
 }
 

@@ -45,8 +45,13 @@ pub(crate) enum Sharing {
 }
 
 fn withdrawn() -> Error {
-    let message = "that memory is no longer shared: its owner has closed or freed it, or has ended";
+    let message = "that memory is no longer shared: its owner has closed or freed it";
     Error::new(ErrorKind::Closed, message)
+}
+
+fn ended() -> Error {
+    let message = "the exporting process has ended, or is in another network namespace";
+    Error::new(ErrorKind::PeerLost, message)
 }
 
 /// Runs a task that frees or unmaps. That can wait for the whole GPU, so it gets its own thread.

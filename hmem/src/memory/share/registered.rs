@@ -24,7 +24,7 @@ pub(crate) struct Registered(Vec<Start>);
 impl Registered {
     pub fn new(layout: &Layout, export: &Export, mappable: bool) -> Self {
         let (mut runs, id) = (RUNS.get().write(), export.ticket(0).export);
-        let list = layout.runs().iter().map(|run| {
+        let list = layout.runs().all().iter().map(|run| {
             runs.insert((run.address, id, run.start), (run.len, mappable));
             (run.address, id, run.start)
         });

@@ -1,0 +1,119 @@
+//! An endpoint's printable address, and the proof of its secret.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use crate::Result;
+use crate::sealed::Sealed;
+
+const PREFIX: &str = "hmem:";
+
+pub(super) type Nonce = [u8; 16];
+pub(super) type Proof = [u8; 32];
+
+/// Names one endpoint's lifetime in public. It follows from the secret, and does not reveal it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct EndpointId([u8; 16]);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Secret(pub [u8; 16]);
+
+/// Who proves the secret. Without this, a proof could be sent back to its author.
+#[derive(Clone, Copy)]
+pub(super) enum Prover {
+    Owner = 1,
+    Caller = 2,
+}
+
+impl Secret {
+    fn mac(&self, purpose: u8, nonces: &[Nonce]) -> Hmac<Sha256> {
+        let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
+        mac.chain_update([purpose]).chain_update(nonces.as_flattened())
+    }
+
+    pub fn id(&self) -> EndpointId {
+        let digest = self.mac(0, &[]).finalize().into_bytes();
+        EndpointId(std::array::from_fn(|at| digest[at]))
+    }
+
+    pub fn prove(&self, prover: Prover, nonces: [Nonce; 2]) -> Proof {
+        self.mac(prover as u8, &nonces).finalize().into_bytes().into()
+    }
+
+    pub fn verifies(&self, prover: Prover, nonces: [Nonce; 2], proof: &Proof) -> bool {
+        self.mac(prover as u8, &nonces).verify_slice(proof).is_ok()
+    }
+}
+
+/// Where one provider listens.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Door {
+    pub provider: String,
+    pub wire_version: u32,
+    pub address: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Address {
+    pub secret: Secret,
+    pub doors: Vec<Door>,
+}
+
+impl Sealed for Address {
+    const MAGIC: [u8; 3] = *b"hmA";
+    /// This is the version of the protocol in `wire` too.
+    const VERSION: u8 = 1;
+    const NOUN: &'static str = "address";
+    const ORIGIN: &'static str = "the other endpoint's address, which begins with `hmem:`";
+    const MAX_LEN: usize = 32 << 10;
+}
+
+impl Address {
+    pub fn to_text(&self) -> String {
+        format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(self.seal()))
+    }
+
+    /// White space does not matter: terminals wrap an address, and files end it with a newline.
+    pub fn parse(text: &str) -> Result<Self> {
+        if text.len() > 2 * Self::MAX_LEN {
+            return Err(Self::refuse("it is far too long"));
+        }
+        let joined: String = text.split_whitespace().collect();
+        let encoded = joined.trim_matches(['"', '\'', '\u{feff}']).strip_prefix(PREFIX);
+        let encoded = encoded.ok_or_else(|| Self::refuse("it does not begin as one does"))?;
+        let bytes = URL_SAFE_NO_PAD.decode(encoded);
+        Self::unseal(&bytes.map_err(|_| Self::refuse("it is cut short or damaged"))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_survives_wrapping_quotes_and_line_ends() {
+        let door = Door { provider: "shm".into(), wire_version: 1, address: vec![9; 40] };
+        let text = Address { secret: Secret([3; 16]), doors: vec![door] }.to_text();
+        let (front, back) = text.split_at(30);
+        for typed in [format!("\u{feff}{text}\r\n"), format!(" \"{front}\n  {back}\"")] {
+            assert_eq!(Address::parse(&typed).unwrap().to_text(), text);
+        }
+        for mangled in ["", "hmem:", "10.0.0.1:80", front, &text[1..], &format!("{text}é")] {
+            let error = Address::parse(mangled).err().unwrap();
+            assert!(error.to_string().starts_with("not a valid hmem address"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_proof_holds_for_one_secret_role_and_pair_of_nonces() {
+        let (secret, nonces) = (Secret([1; 16]), [[2; 16], [3; 16]]);
+        let proof = secret.prove(Prover::Owner, nonces);
+        assert!(secret.verifies(Prover::Owner, nonces, &proof));
+        assert!(!secret.verifies(Prover::Caller, nonces, &proof));
+        assert!(!secret.verifies(Prover::Owner, [[2; 16], [4; 16]], &proof));
+        assert!(!Secret([5; 16]).verifies(Prover::Owner, nonces, &proof));
+    }
+}

@@ -1,0 +1,290 @@
+//! One link to a peer: what is known of it, and the control frames that it carries.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use hmem_provider_api as api;
+use hmem_provider_api::{Abilities, Bytes, Status};
+
+use super::Engine;
+use super::handshake::Handshake;
+use super::receiving::Owed;
+use super::sending::Credit;
+use crate::endpoint::PeerId;
+use crate::endpoint::path::{Bulk, Distance};
+use crate::endpoint::transfer::{JobId, Need, Signal, Work};
+use crate::endpoint::wire::{self, Control, Payload};
+use crate::process::ProcessId;
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LinkId {
+    pub(super) index: u32,
+    pub(super) serial: u32,
+}
+
+impl LinkId {
+    /// For jobs that need no link.
+    pub const NONE: Self = Self { index: u32::MAX, serial: 0 };
+}
+
+/// What jobs know of a link that is ready.
+pub(crate) struct LinkInfo {
+    pub id: LinkId,
+    pub peer: PeerId,
+    pub port: usize,
+    pub provider: &'static str,
+    pub abilities: Abilities,
+    pub process: ProcessId,
+    /// Why bulk transfers do not work, once one has been refused.
+    pub bulk_refusal: OnceLock<Error>,
+    /// How much of each limited thing its jobs hold.
+    pub load: [AtomicUsize; Need::COUNT],
+}
+
+impl LinkInfo {
+    pub fn has(&self, ability: u32) -> bool {
+        self.abilities.flags & ability != 0
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.load[Need::Serving as usize].load(Ordering::Relaxed) != 0
+    }
+
+    pub fn distance(&self) -> Distance {
+        if self.process.is_current() {
+            Distance::SameProcess
+        } else if self.has(Abilities::SAME_HOST) {
+            Distance::SameHost
+        } else {
+            Distance::Remote
+        }
+    }
+
+    pub fn bulk(&self) -> Bulk {
+        match (self.has(Abilities::BULK), self.bulk_refusal.get()) {
+            (false, _) => Bulk::Absent,
+            (true, Some(_)) => Bulk::Denied,
+            (true, None) => Bulk::Works,
+        }
+    }
+}
+
+pub(super) enum Phase {
+    Greeting(Handshake),
+    Ready(Arc<LinkInfo>),
+}
+
+pub(super) struct Link {
+    pub id: LinkId,
+    pub port: usize,
+    /// The provider's number for it.
+    pub number: api::Link,
+    pub phase: Phase,
+    /// Unknown while a stranger greets us.
+    pub peer: Option<PeerId>,
+    pub eager_limit: usize,
+    /// Control frames that found no room. Nothing overtakes them.
+    pub backlog: VecDeque<Vec<u8>>,
+    pub congested: bool,
+    pub credit: Credit,
+    pub owed: Owed,
+    pub silent_ticks: u32,
+}
+
+impl Engine {
+    pub(super) fn add_link(&mut self, port: usize, number: api::Link, state: Handshake) -> LinkId {
+        let id = LinkId { index: self.links.vacant_key() as u32, serial: self.next_serial() };
+        let abilities = self.ports[port].instance.abilities();
+        let longest = abilities.max_frame as usize - wire::EAGER_HEADER;
+        self.links.insert(Link {
+            id,
+            port,
+            number,
+            phase: Phase::Greeting(state),
+            peer: None,
+            eager_limit: longest.min(abilities.eager_limit as usize),
+            backlog: VecDeque::new(),
+            congested: false,
+            credit: Credit::FULL,
+            owed: Owed::default(),
+            silent_ticks: 0,
+        });
+        let port = &mut self.ports[port];
+        port.links.resize(port.links.len().max(number as usize + 1), None);
+        port.links[number as usize] = Some(id);
+        port.link_count += 1;
+        self.handshakes += 1;
+        self.stirred = true;
+        id
+    }
+
+    /// Forgets a link and fails its jobs. The provider's link is closed before the lock is let go.
+    pub(super) fn remove_link(&mut self, id: LinkId, why: &Error) -> Option<Link> {
+        self.link(id)?;
+        let link = self.links.remove(id.index as usize);
+        let port = &mut self.ports[link.port];
+        port.links[link.number as usize] = None;
+        port.link_count -= 1;
+        port.removed.push(link.number);
+        match link.phase {
+            Phase::Greeting(_) => self.handshakes -= 1,
+            Phase::Ready(_) => {
+                self.forget_announcements(id);
+                self.push_work(Work::Lost(id, why.clone()));
+            }
+        }
+        if let Some(peer) = link.peer.and_then(|peer| self.peer(peer)) {
+            peer.links.retain(|link| *link != id);
+        }
+        Some(link)
+    }
+
+    #[inline]
+    pub(super) fn link(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.links.get_mut(id.index as usize).filter(|link| link.id == id)
+    }
+
+    pub(super) fn open_link(&mut self, info: &LinkInfo) -> Result<&mut Link> {
+        if self.link(info.id).is_none() {
+            return Err(self.why_lost(info.peer));
+        }
+        Ok(&mut self.links[info.id.index as usize])
+    }
+
+    #[inline]
+    pub(super) fn on_frame(&mut self, id: LinkId, frame: Payload<'_>) {
+        let link = &mut self.links[id.index as usize];
+        link.silent_ticks = 0;
+        let understood = match (&link.phase, wire::parse_eager(frame)) {
+            (Phase::Ready(info), Some((tag, payload))) => {
+                let peer = info.peer;
+                self.on_eager(id, peer, tag, payload)
+            }
+            (_, Some(_)) => false,
+            (_, None) => self.on_control(id, frame),
+        };
+        if !understood {
+            let why = "it broke the protocol; use the same hmem release on both sides";
+            self.on_ended(id, &api::Error::new(Status::FAILED, why));
+        }
+    }
+
+    fn on_control(&mut self, link: LinkId, frame: Payload<'_>) -> bool {
+        let Some((control, inline)) = Control::parse(frame) else { return false };
+        let state = &self.links[link.index as usize];
+        let Phase::Ready(info) = &state.phase else { return self.on_greeting(link, control) };
+        let theirs = |id| JobId { link, transfer: id ^ 1 };
+        match control {
+            // With a backlog, the peer has plenty to hear from us already.
+            Control::Ping if state.backlog.is_empty() => drop(self.send(link, &Control::Pong, &[])),
+            Control::Ping | Control::Pong => {}
+            Control::Credit { messages, bytes } => self.on_credit(link, Credit { messages, bytes }),
+            Control::Announce { id, tag, terms, offer } if id % 2 == 0 => {
+                return self.on_announce(info.clone(), theirs(id), tag, terms, offer);
+            }
+            Control::Retract { id } => self.on_retract(theirs(id)),
+            Control::Serve { id, region, ranges, role } if id % 2 == 0 => {
+                let work = Work::serve(info.clone(), theirs(id), region, ranges, role);
+                self.push_work(work);
+            }
+            Control::Step { id, step } => {
+                self.push_work(Work::Signal(theirs(id), Signal::Step(step, inline)));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Sends a control frame, now or when there is room. On a same-host link, success also shows
+    /// that the peer had not closed the link when this was called.
+    pub fn send(&mut self, id: LinkId, control: &Control, inline: &[u8]) -> Result<()> {
+        let mut frame = std::mem::take(&mut self.scratch);
+        control.encode(&mut frame);
+        frame.extend_from_slice(inline);
+        let outcome = self.send_encoded(id, &frame);
+        self.scratch = frame;
+        outcome
+    }
+
+    fn send_encoded(&mut self, id: LinkId, frame: &[u8]) -> Result<()> {
+        if self.link(id).is_none() {
+            return Err(Error::new(ErrorKind::PeerLost, "the link to the peer has ended"));
+        }
+        // SAFETY: the frame is a slice.
+        if !(self.flush_backlog(id)? && unsafe { self.transmit(id, &[frame.into()]) }?) {
+            self.links[id.index as usize].backlog.push_back(frame.to_vec());
+        }
+        Ok(())
+    }
+
+    /// Whether the backlog is now empty.
+    pub(super) fn flush_backlog(&mut self, id: LinkId) -> Result<bool> {
+        while let Some(frame) = self.links[id.index as usize].backlog.pop_front() {
+            // SAFETY: the frame is a slice.
+            if !unsafe { self.transmit(id, &[frame[..].into()]) }? {
+                self.links[id.index as usize].backlog.push_front(frame);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Hands a frame to a live link's provider, and says whether there was room.
+    ///
+    /// # Safety
+    /// Each part is readable host memory.
+    #[inline]
+    pub(super) unsafe fn transmit(&mut self, id: LinkId, parts: &[Bytes]) -> Result<bool> {
+        let link = &self.links[id.index as usize];
+        // SAFETY: the caller's promise.
+        match unsafe { self.ports[link.port].instance.send(link.number, parts) } {
+            Ok(()) => Ok(true),
+            Err(error) => self.on_unsent(id, &error),
+        }
+    }
+
+    #[cold]
+    fn on_unsent(&mut self, id: LinkId, error: &api::Error) -> Result<bool> {
+        let link = &mut self.links[id.index as usize];
+        if error.status == Status::AGAIN {
+            if !std::mem::replace(&mut link.congested, true) {
+                self.congested.push(id);
+                self.stirred = true;
+            }
+            return Ok(false);
+        }
+        // The link stays until it reports its end, since frames may still be waiting in it.
+        link.backlog.clear();
+        let lost = super::peers::lost(self.ports[link.port].instance.name(), error);
+        if let Phase::Ready(info) = &link.phase {
+            let peer = info.peer;
+            self.doom(peer, lost.clone());
+        }
+        Err(lost)
+    }
+
+    /// Sends what has been waiting for room, and says whether any of it went.
+    pub(super) fn relieve_congestion(&mut self) -> bool {
+        let (before, stirred) = (self.congested.len(), self.stirred);
+        let mut relieved = false;
+        for _ in 0..before {
+            let id = self.congested.remove(0);
+            let Some(link) = self.link(id) else { continue };
+            link.congested = false;
+            let (peer, waiting) = (link.peer, link.backlog.len());
+            let flushed = self.flush_backlog(id).unwrap_or(false);
+            relieved |= self.links[id.index as usize].backlog.len() < waiting;
+            relieved |= flushed && peer.is_some_and(|peer| self.dispatch(peer));
+        }
+        // Finding a link still full is no news.
+        self.stirred &= stirred || relieved;
+        relieved
+    }
+
+    /// Whether every control frame has reached its provider.
+    pub fn is_flushed(&self) -> bool {
+        self.links.iter().all(|(_, link)| link.backlog.is_empty())
+    }
+}

@@ -1,0 +1,175 @@
+//! The protocol: peers, links, matching and requests, all under the endpoint's one lock.
+//!
+//! The engine calls providers and copies small payloads. It makes no driver call, reads no clock
+//! and never waits. Whatever takes longer goes to the mover, as [`Work`].
+
+mod handshake;
+mod link;
+mod peers;
+mod ports;
+mod receiving;
+mod requests;
+mod sending;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use hmem_provider_api::{Event, EventKind, Instance};
+use slab::Slab;
+
+pub(super) use self::link::{LinkId, LinkInfo};
+pub(super) use self::ports::Exposure;
+pub(super) use self::receiving::Receiving;
+pub(super) use self::requests::SlotId;
+pub(super) use self::sending::Outgoing;
+
+use self::link::Link;
+use self::peers::PeerState;
+use self::ports::Port;
+use self::receiving::Arrival;
+use self::requests::Slot;
+use super::PeerId;
+use super::address::{EndpointId, Secret};
+use super::matching::{Posted, Unexpected};
+use super::transfer::{JobId, Work};
+use super::wire::TransferId;
+use crate::memory::Gate;
+use crate::{Error, ErrorKind, Result, Settings};
+
+const BATCH: usize = 32;
+
+pub(super) struct Engine {
+    secret: Secret,
+    strict: bool,
+    timeout: Duration,
+    closed: bool,
+
+    ports: Vec<Port>,
+    events: Option<Box<EventBatch>>,
+    links: Slab<Link>,
+    peers: Slab<PeerState>,
+    by_endpoint: HashMap<EndpointId, PeerId>,
+    /// The latest lost peers, whose records stay to say what happened.
+    lost: VecDeque<PeerId>,
+    /// Accepted links that have not proved the secret, oldest first.
+    strangers: VecDeque<LinkId>,
+    handshakes: usize,
+    /// Links whose provider has said `AGAIN`.
+    congested: Vec<LinkId>,
+    serial: u32,
+    next_transfer: TransferId,
+    scratch: Vec<u8>,
+
+    slots: Slab<Slot>,
+    posted: Posted<(SlotId, Gate)>,
+    unexpected: Unexpected<Arrival>,
+    /// Where in `unexpected` each announced message is, in case it is retracted.
+    announced: HashMap<JobId, usize>,
+
+    last_thorough: Duration,
+    next_tick: Duration,
+    /// For the mover, in order.
+    pub work: Vec<Work>,
+    /// Set by whatever a sleeping thread should know of.
+    pub stirred: bool,
+}
+
+struct EventBatch([Event; BATCH]);
+
+// SAFETY: the events' pointers are used only within the poll that filled them in.
+unsafe impl Send for EventBatch {}
+
+impl Engine {
+    /// `providers` come best first.
+    pub fn new(providers: Vec<Instance>, secret: Secret, settings: &Settings) -> Self {
+        Self {
+            secret,
+            strict: settings.strict(),
+            timeout: settings.timeout(),
+            closed: false,
+            ports: providers.into_iter().map(Port::new).collect(),
+            events: Some(Box::new(EventBatch([Event::new(EventKind(0), 0); BATCH]))),
+            links: Slab::new(),
+            peers: Slab::new(),
+            by_endpoint: HashMap::default(),
+            lost: VecDeque::new(),
+            strangers: VecDeque::new(),
+            handshakes: 0,
+            congested: Vec::new(),
+            serial: 0,
+            next_transfer: 0,
+            scratch: Vec::new(),
+            slots: Slab::new(),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            announced: HashMap::default(),
+            last_thorough: Duration::MAX,
+            next_tick: Duration::ZERO,
+            work: Vec::new(),
+            stirred: false,
+        }
+    }
+
+    /// Takes in what has happened by `now`, a coarse time, and says whether anything had.
+    #[inline]
+    pub fn poll(&mut self, now: Duration) -> bool {
+        let time_passed = now != self.last_thorough;
+        self.last_thorough = now;
+        let mut moved = self.poll_ports(time_passed || self.handshakes != 0);
+        if !self.congested.is_empty() {
+            moved |= self.relieve_congestion();
+        }
+        if time_passed && now >= self.next_tick {
+            self.next_tick = now.saturating_add(self.tick_period());
+            self.tick();
+        }
+        moved
+    }
+
+    /// How long a thread may sleep before the next poll is due.
+    pub fn patience(&self, now: Duration) -> Duration {
+        if self.links.is_empty() { Duration::MAX } else { self.next_tick.saturating_sub(now) }
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        if self.closed { Err(closed()) } else { Ok(()) }
+    }
+
+    /// Ends every peer and receive. Running jobs end their requests themselves.
+    pub fn close(&mut self) {
+        self.closed = true;
+        self.stirred = true;
+        for peer in self.peers.iter().map(|(_, peer)| peer.id).collect::<Vec<_>>() {
+            self.lose(peer, closed());
+        }
+        for link in self.links.iter().map(|(_, link)| link.id).collect::<Vec<_>>() {
+            self.remove_link(link, &closed());
+        }
+        for (slot, _) in self.posted.take_all(None) {
+            self.complete(slot, Err(closed()));
+        }
+        self.unexpected = Unexpected::default();
+        self.close_removed_links();
+    }
+
+    pub fn push_work(&mut self, work: Work) {
+        self.work.push(work);
+        self.stirred = true;
+    }
+
+    /// A number that no link or peer has had lately.
+    fn next_serial(&mut self) -> u32 {
+        self.serial = self.serial.wrapping_add(1).max(1);
+        self.serial
+    }
+
+    pub fn next_transfer(&mut self) -> TransferId {
+        self.next_transfer += 2;
+        self.next_transfer
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the endpoint has been closed: keep it until its requests end")
+}

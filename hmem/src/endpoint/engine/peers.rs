@@ -1,0 +1,239 @@
+//! A peer's life: meeting it, noticing its silence, and losing it.
+//!
+//! Two endpoints that call each other at once get two links. Each side sends its tagged messages
+//! on the first that was ready, which keeps them in order, and listens on both.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hmem_provider_api as api;
+use smallvec::SmallVec;
+
+use super::handshake::Dial;
+use super::link::Phase;
+use super::sending::Queued;
+use super::{Engine, LinkId, LinkInfo, SlotId};
+use crate::endpoint::PeerId;
+use crate::endpoint::address::{Address, EndpointId};
+use crate::endpoint::path::{Cause, Reason, Route};
+use crate::endpoint::transfer::Operation;
+use crate::endpoint::wire::Control;
+use crate::{Error, ErrorKind, Result};
+
+/// Silence is counted in ticks, not by the clock, so that a process which was itself stopped does
+/// not blame its peers when it wakes.
+const TICKS_PER_TIMEOUT: u32 = 16;
+/// How long a failing peer's other links get to deliver what they hold.
+const TICKS_TO_DRAIN: u32 = 2;
+const LOST_PEERS_KEPT: usize = 4096;
+
+pub(super) struct PeerState {
+    pub id: PeerId,
+    pub endpoint: EndpointId,
+    /// The peer's name for us, once it has said.
+    pub session: Option<u64>,
+    pub links: SmallVec<[LinkId; 2]>,
+    pub sending_on: Option<Arc<LinkInfo>>,
+    pub dial: Option<Box<Dial>>,
+    /// Tagged messages that wait for a link, room or credit, in order.
+    pub sends: VecDeque<Queued>,
+    /// One-sided operations that wait for a link.
+    pub operations: Vec<(SlotId, Operation)>,
+    /// Requests that name this peer. Its silence matters only while there are some.
+    pub pending: usize,
+    /// Once set, nothing more is sent. When the links have gone too, the peer is lost.
+    pub failure: Option<Error>,
+    ticks_failing: u32,
+    buried: bool,
+    warned: Vec<Cause>,
+}
+
+pub(super) fn lost(provider: &str, cause: &api::Error) -> Error {
+    let message = format!("the peer is lost ({provider}: {cause}); connect again if it comes back");
+    Error::new(ErrorKind::PeerLost, message)
+}
+
+impl Engine {
+    #[inline]
+    pub(super) fn peer(&mut self, id: PeerId) -> Option<&mut PeerState> {
+        self.peers.get_mut(id.index()).filter(|peer| peer.id == id)
+    }
+
+    /// The peer, unless it has failed.
+    pub(super) fn working_peer(&mut self, id: PeerId) -> Result<&mut PeerState> {
+        if self.peer(id).is_none_or(|peer| peer.failure.is_some()) {
+            return Err(self.why_lost(id));
+        }
+        Ok(&mut self.peers[id.index()])
+    }
+
+    pub(super) fn why_lost(&mut self, id: PeerId) -> Error {
+        self.peer(id).and_then(|peer| peer.failure.clone()).unwrap_or_else(|| {
+            let message = format!("{id} was lost long ago, or is another endpoint's peer");
+            Error::new(ErrorKind::PeerLost, message)
+        })
+    }
+
+    /// The peer that this endpoint is, and whether it is new. An endpoint that closed us and
+    /// called again is a new peer: its old links are about to end, and must not end the new ones.
+    pub(super) fn peer_for(&mut self, endpoint: EndpointId, session: Option<u64>) -> (PeerId, bool) {
+        if let Some(&known) = self.by_endpoint.get(&endpoint)
+            && self.peers[known.index()].session.zip(session).is_none_or(|(old, new)| old == new)
+        {
+            return (known, false);
+        }
+        let id = PeerId::new(self.peers.vacant_key(), crate::endpoint::peer::next_serial());
+        self.peers.insert(PeerState {
+            id,
+            endpoint,
+            session: None,
+            links: SmallVec::new(),
+            sending_on: None,
+            dial: None,
+            sends: VecDeque::new(),
+            operations: Vec::new(),
+            pending: 0,
+            failure: None,
+            ticks_failing: 0,
+            buried: false,
+            warned: Vec::new(),
+        });
+        self.by_endpoint.insert(endpoint, id);
+        (id, true)
+    }
+
+    pub fn connect(&mut self, address: &Address) -> Result<PeerId> {
+        self.check_open()?;
+        let (peer, new) = self.peer_for(address.secret.id(), None);
+        if new {
+            self.start_dial(peer, address.secret, &address.doors);
+        }
+        Ok(peer)
+    }
+
+    /// The provider that carries the peer's messages, or `None` while it is being reached.
+    pub fn provider_of(&mut self, peer: PeerId) -> Result<Option<&'static str>> {
+        Ok(self.working_peer(peer)?.sending_on.as_ref().map(|link| link.provider))
+    }
+
+    pub fn close_peer(&mut self, peer: PeerId) {
+        self.lose(peer, Error::new(ErrorKind::Closed, "this peer has been closed: connect again"));
+        self.unexpected.discard(|waiting| waiting.peer == peer);
+        self.close_removed_links();
+    }
+
+    pub(super) fn on_ended(&mut self, id: LinkId, cause: &api::Error) {
+        let Some(port) = self.link(id).map(|link| link.port) else { return };
+        let provider = self.ports[port].instance.name();
+        let why = lost(provider, cause);
+        let Some(link) = self.remove_link(id, &why) else { return };
+        match (link.peer, link.phase) {
+            (None, _) => log::debug!("a {provider} link ended before it proved the secret: {cause}"),
+            (Some(peer), Phase::Greeting(_)) => self.on_dial_failed(peer, provider, cause),
+            (Some(peer), Phase::Ready(_)) if self.peers[peer.index()].links.is_empty() => {
+                self.lose(peer, why);
+            }
+            // What it sent last may still be in the other link.
+            (Some(peer), Phase::Ready(_)) => self.doom(peer, why),
+        }
+    }
+
+    /// Stops sending to a peer, and fails what was waiting to be sent.
+    pub(super) fn doom(&mut self, id: PeerId, why: Error) {
+        let Some(peer) = self.peer(id).filter(|peer| peer.failure.is_none()) else { return };
+        log::debug!("{id}: {why}");
+        (peer.failure, peer.sending_on) = (Some(why.clone()), None);
+        let (endpoint, sends) = (peer.endpoint, std::mem::take(&mut peer.sends));
+        for (slot, operation) in std::mem::take(&mut peer.operations) {
+            self.discard(operation);
+            self.complete(slot, Err(why.clone()));
+        }
+        sends.into_iter().for_each(|send| self.complete(send.slot, Err(why.clone())));
+        if self.by_endpoint.get(&endpoint) == Some(&id) {
+            self.by_endpoint.remove(&endpoint);
+        }
+        self.stirred = true;
+    }
+
+    /// Ends a peer's links and requests. Its messages that arrived whole can still be received.
+    pub(super) fn lose(&mut self, id: PeerId, why: Error) {
+        self.doom(id, why);
+        let Some(peer) = self.peer(id).filter(|peer| !peer.buried) else { return };
+        (peer.buried, peer.dial) = (true, None);
+        let (links, pending) = (peer.links.clone(), peer.pending);
+        let why = self.why_lost(id);
+        for link in links {
+            self.remove_link(link, &why);
+        }
+        if pending != 0 {
+            for (slot, _) in self.posted.take_all(Some(id)) {
+                self.complete(slot, Err(why.clone()));
+            }
+        }
+        self.lost.push_back(id);
+        if self.lost.len() > LOST_PEERS_KEPT
+            && let Some(oldest) = self.lost.pop_front()
+        {
+            self.peers.remove(oldest.index());
+        }
+    }
+
+    /// Whether no more of the peer's messages can arrive.
+    #[inline]
+    pub(super) fn is_buried(&mut self, id: PeerId) -> bool {
+        self.peer(id).is_none_or(|peer| peer.buried)
+    }
+
+    pub(super) fn tick_period(&self) -> Duration {
+        self.timeout / TICKS_PER_TIMEOUT
+    }
+
+    pub(super) fn tick(&mut self) {
+        for id in self.links.iter().map(|(_, link)| link.id).collect::<Vec<_>>() {
+            let Some(link) = self.link(id) else { continue };
+            let (ready, peer) = (matches!(link.phase, Phase::Ready(_)), link.peer);
+            let state = peer.map(|peer| &mut self.peers[peer.index()]);
+            let overdue = state.as_ref().is_some_and(|it| it.ticks_failing >= TICKS_TO_DRAIN);
+            let awaited = state.is_none_or(|state| {
+                state.ticks_failing += u32::from(state.failure.is_some());
+                !ready || state.pending != 0
+            });
+            let link = &mut self.links[id.index as usize];
+            // A peer that we serve has no request here, but may hold our memory.
+            let awaited = awaited || matches!(&link.phase, Phase::Ready(info) if info.is_serving());
+            link.silent_ticks = if awaited { link.silent_ticks + 1 } else { 0 };
+            let (silent, idle) = (link.silent_ticks, link.backlog.is_empty());
+            if overdue || silent >= TICKS_PER_TIMEOUT {
+                let message = format!(
+                    "the peer has been silent for {:?}: it may be stopped or cut off; \
+                     if it is only slow, raise HMEM_TIMEOUT",
+                    self.timeout
+                );
+                let why = Error::new(ErrorKind::PeerLost, message);
+                match peer {
+                    Some(peer) => self.lose(peer, why),
+                    None => drop(self.remove_link(id, &why)),
+                }
+            } else if ready && idle && silent > 1 {
+                let _ = self.send(id, &Control::Ping, &[]);
+            }
+        }
+        self.close_removed_links();
+    }
+
+    /// Lets a transfer take `route`. A fallback warns once, and in strict mode is refused.
+    pub fn approve(&mut self, id: PeerId, route: Route, detail: Option<&Error>) -> Result<()> {
+        let (path, reason) = (route.path(), Reason(route.cause));
+        let detail = detail.map(|error| format!(" ({error})")).unwrap_or_default();
+        if self.strict {
+            let message = format!("HMEM_STRICT refuses the {path} path: {reason}{detail}");
+            return Err(Error::new(ErrorKind::Fallback, message));
+        }
+        if let Some(peer) = self.peer(id).filter(|peer| !peer.warned.contains(&route.cause)) {
+            peer.warned.push(route.cause);
+            log::warn!("transfers with {id} fall back to a slower {path} path: {reason}{detail}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! The endpoint's open providers: polling them, and their registrations and bulk transfers.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::Duration;
+
+use hmem_provider_api as api;
+use hmem_provider_api::{Abilities, Event, EventKind, Events, Instance, Memory, Status};
+use smallvec::SmallVec;
+
+use super::{Engine, LinkId, LinkInfo};
+use crate::endpoint::transfer::Work;
+use crate::endpoint::wire::{Payload, ProviderKey};
+use crate::{Error, ErrorKind, Result};
+
+/// A provider that has been quiet for this many polls...
+const QUIET: u32 = 256;
+/// ...is polled only this seldom while a faster one has links, since polling it costs more.
+const QUIET_STRIDE: u32 = 32;
+
+pub(super) struct Port {
+    pub instance: Instance,
+    /// By the provider's number.
+    pub links: Vec<Option<LinkId>>,
+    pub link_count: usize,
+    /// Bulk transfers that have not reported yet.
+    transfers: usize,
+    /// Links to close once the batch of events, which may point into them, has been handled.
+    pub removed: Vec<api::Link>,
+    quiet_polls: u32,
+}
+
+impl Port {
+    pub fn new(instance: Instance) -> Self {
+        let (links, removed) = (Vec::new(), Vec::new());
+        Self { instance, links, link_count: 0, transfers: 0, removed, quiet_polls: 0 }
+    }
+}
+
+/// A registration with a provider. Its memory must be kept until it has been withdrawn.
+#[must_use]
+pub(crate) struct Exposure {
+    pub port: usize,
+    pub id: u64,
+    pub key: ProviderKey,
+}
+
+/// What a provider's failure means to a user.
+pub(super) fn translate(provider: &str, error: &api::Error) -> Error {
+    let kind = match error.status {
+        Status::CLOSED | Status::UNREACHABLE => ErrorKind::PeerLost,
+        Status::UNSUPPORTED => ErrorKind::Unsupported,
+        Status::DENIED => ErrorKind::Denied,
+        _ => ErrorKind::System,
+    };
+    Error::new(kind, format!("{provider}: {error}"))
+}
+
+impl Engine {
+    #[inline]
+    pub(super) fn poll_ports(&mut self, thorough: bool) -> bool {
+        let Some(mut batch) = self.events.take() else { return false };
+        let (mut moved, mut faster_has_links) = (false, false);
+        for index in 0..self.ports.len() {
+            let port = &mut self.ports[index];
+            port.quiet_polls = port.quiet_polls.wrapping_add(1);
+            let resting = faster_has_links
+                && port.quiet_polls > QUIET
+                && !port.quiet_polls.is_multiple_of(QUIET_STRIDE);
+            faster_has_links |= port.link_count != 0;
+            if !thorough && (resting || port.link_count + port.transfers == 0) {
+                continue;
+            }
+            let mut events = Events::new(&mut batch.0);
+            port.instance.poll(&mut events, thorough);
+            let filled = events.filled();
+            if filled != 0 {
+                (moved, port.quiet_polls) = (true, 0);
+                batch.0[..filled].iter().for_each(|event| self.handle(index, event));
+                self.close_removed_links();
+            }
+        }
+        self.events = Some(batch);
+        moved
+    }
+
+    #[inline]
+    fn handle(&mut self, port: usize, event: &Event) {
+        // SAFETY: they are readable until the provider's next poll, arm, or close of the link,
+        // and none of those happens while a batch is handled.
+        let bytes = unsafe { Payload::new(event.bytes) };
+        let link = self.ports[port].links.get(event.link as usize).copied().flatten();
+        match (event.kind, link) {
+            (EventKind::FRAME, Some(link)) => self.on_frame(link, bytes),
+            _ => self.handle_rare(port, event, link, bytes),
+        }
+    }
+
+    fn handle_rare(&mut self, port: usize, event: &Event, link: Option<LinkId>, bytes: Payload<'_>) {
+        let name = self.ports[port].instance.name();
+        let error = || {
+            let message = String::from_utf8_lossy(&bytes.to_owned::<8>()).into_owned();
+            api::Error::new(event.status, message)
+        };
+        match (event.kind, link) {
+            (EventKind::CONNECTED, Some(link)) => self.on_connected(link),
+            (EventKind::ACCEPTED, None) => self.on_accepted(port, event.link),
+            (EventKind::ENDED, Some(link)) => self.on_ended(link, &error()),
+            (EventKind::TRANSFERRED, _) => {
+                let transfers = &mut self.ports[port].transfers;
+                *transfers = transfers.saturating_sub(1);
+                let failure = (event.status != Status::OK).then(|| translate(name, &error()));
+                self.push_work(Work::Transferred(event.token, failure.map_or(Ok(()), Err)));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn close_removed_links(&mut self) {
+        for Port { instance, removed, .. } in &mut self.ports {
+            removed.drain(..).for_each(|link| instance.close(link));
+        }
+    }
+
+    /// Prepares to sleep: the descriptors to sleep on, or `None` if there is something to do.
+    pub fn arm(&mut self) -> Option<SmallVec<[RawFd; 4]>> {
+        self.disarm();
+        let descriptor = |port: &mut Port| port.instance.descriptor().as_raw_fd();
+        self.ports.iter_mut().map(|port| port.instance.arm().then(|| descriptor(port))).collect()
+    }
+
+    /// Makes the next poll a thorough one, as it must be after an attempt to sleep.
+    pub fn disarm(&mut self) {
+        self.last_thorough = Duration::MAX;
+    }
+
+    /// The providers, to be dropped outside the lock. Nobody may be asleep on their descriptors.
+    pub fn take_providers(&mut self) -> Vec<Instance> {
+        self.ports.drain(..).map(|port| port.instance).collect()
+    }
+
+    /// The name and abilities of each provider, by port.
+    pub fn providers(&self) -> Vec<(&'static str, Abilities)> {
+        self.ports.iter().map(|port| (port.instance.name(), port.instance.abilities())).collect()
+    }
+
+    /// # Safety
+    /// The memory stays live until the exposure has been withdrawn.
+    pub unsafe fn expose(&mut self, port: usize, memory: &Memory) -> Result<Exposure> {
+        self.check_open()?;
+        let instance = &mut self.ports[port].instance;
+        // SAFETY: the caller's promise.
+        match unsafe { instance.register(memory) } {
+            Ok(made) => Ok(Exposure { port, id: made.id, key: made.key.as_bytes().into() }),
+            Err(error) => Err(translate(instance.name(), &error)),
+        }
+    }
+
+    /// Whether the memory is now out of every peer's reach. If not, call again.
+    pub fn withdraw(&mut self, exposure: &Exposure) -> bool {
+        let outcome = self.ports.get_mut(exposure.port).map(|it| it.instance.deregister(exposure.id));
+        !matches!(outcome, Some(Err(error)) if error.status == Status::AGAIN)
+    }
+
+    /// Starts a bulk transfer, on whichever link number the provider knows `link` by.
+    pub fn transfer(&mut self, link: &LinkInfo, mut transfer: api::Transfer<'_>) -> Result<()> {
+        transfer.link = self.open_link(link)?.number;
+        let port = &mut self.ports[link.port];
+        port.instance.transfer(&transfer).map_err(|error| translate(link.provider, &error))?;
+        (port.transfers, port.quiet_polls) = (port.transfers + 1, 0);
+        self.stirred = true;
+        Ok(())
+    }
+}

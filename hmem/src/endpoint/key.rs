@@ -1,0 +1,133 @@
+//! What a peer needs to read or write a region.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Access;
+use super::address::EndpointId;
+use super::path::Side;
+use super::wire::ProviderKey;
+use crate::Result;
+use crate::memory::share::Sharing;
+use crate::memory::{Range, Runs};
+use crate::sealed::Sealed;
+
+/// Names a region, with its rights and bounds. Whoever has it and a link to the region's
+/// endpoint can use the region, so pass it on as you would the address.
+#[derive(Clone)]
+pub struct Key(Arc<Parsed>);
+
+struct Parsed {
+    bytes: Vec<u8>,
+    contents: Contents,
+    buffers: Runs,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Contents {
+    pub owner: EndpointId,
+    /// Random, so that a peer cannot guess another region's.
+    pub region: u128,
+    pub access: Access,
+    pub side: Side,
+    pub export: u64,
+    pub sharing: Sharing,
+    /// The length of each buffer that is not empty.
+    pub lengths: Vec<usize>,
+    /// Each provider that reaches the buffers, with its key to each.
+    pub providers: Vec<(String, Vec<ProviderKey>)>,
+}
+
+impl Sealed for Contents {
+    const MAGIC: [u8; 3] = *b"hmK";
+    const VERSION: u8 = 1;
+    const NOUN: &'static str = "key";
+    const ORIGIN: &'static str = "the bytes of the region's key";
+    const MAX_LEN: usize = 64 << 20;
+}
+
+impl Key {
+    pub(super) fn new(contents: Contents) -> Self {
+        Self::with_bytes(contents.seal(), contents)
+    }
+
+    fn with_bytes(bytes: Vec<u8>, contents: Contents) -> Self {
+        let buffers = Runs::of_lengths(contents.lengths.iter().copied());
+        Self(Arc::new(Parsed { bytes, contents, buffers }))
+    }
+
+    /// Reads what [`Key::as_bytes`] gave in another process.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let contents = Contents::unseal(bytes)?;
+        let Contents { lengths, providers, .. } = &contents;
+        let total = lengths.iter().try_fold(0isize, |sum, &len| sum.checked_add_unsigned(len));
+        let complete = providers.iter().all(|(_, keys)| keys.len() == lengths.len());
+        if total.is_none() || lengths.contains(&0) || !complete {
+            return Err(Contents::refuse("its contents make no sense"));
+        }
+        Ok(Self::with_bytes(bytes.to_vec(), contents))
+    }
+
+    /// The key as bytes, to send to a peer by any means.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0.bytes
+    }
+
+    /// The region's length in bytes.
+    pub fn len(&self) -> usize {
+        self.0.buffers.len()
+    }
+
+    /// Whether the region has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub(super) fn owner(&self) -> EndpointId {
+        self.0.contents.owner
+    }
+
+    pub(super) fn region(&self) -> u128 {
+        self.0.contents.region
+    }
+
+    pub(super) fn access(&self) -> Access {
+        self.0.contents.access
+    }
+
+    pub(super) fn side(&self) -> Side {
+        self.0.contents.side
+    }
+
+    pub(super) fn export(&self) -> u64 {
+        self.0.contents.export
+    }
+
+    pub(super) fn sharing(&self) -> Sharing {
+        self.0.contents.sharing
+    }
+
+    /// The buffers, by their offsets in the region.
+    pub(super) fn buffers(&self) -> &Runs {
+        &self.0.buffers
+    }
+
+    /// Whether `ranges` is one range within one buffer.
+    pub(super) fn is_one_run(&self, ranges: &[Range]) -> bool {
+        ranges.len() == 1 && self.buffers().select(ranges).all().len() == 1
+    }
+
+    /// One key for each buffer, or none if that provider does not reach them.
+    pub(super) fn provider_keys(&self, provider: &str) -> &[ProviderKey] {
+        let known = self.0.contents.providers.iter().find(|(name, _)| name == provider);
+        known.map_or(&[], |(_, keys)| keys)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Key({} bytes, {:?})", self.len(), self.access())
+    }
+}

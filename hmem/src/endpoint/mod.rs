@@ -1,0 +1,237 @@
+//! Endpoints: tagged messages and one-sided transfers between processes.
+//!
+//! The `engine` holds the protocol, under one lock, and is all that a small host message meets.
+//! `transfer` holds the state machines that move everything else, outside that lock. `path`
+//! chooses their way, and `progress` decides which thread runs both.
+
+mod address;
+mod engine;
+mod key;
+mod matching;
+mod one_sided;
+mod path;
+mod peer;
+mod progress;
+mod region;
+mod request;
+mod transfer;
+mod wire;
+
+use std::fmt;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use hmem_provider_api::Instance;
+
+pub use key::Key;
+pub use matching::Filter;
+pub use one_sided::{Local, OneSided};
+pub use path::{Path, Reason};
+pub use peer::{Peer, PeerId};
+pub use region::{Access, Region};
+pub use request::{Completion, Request};
+
+use self::address::{Address, Door, Secret};
+use self::engine::{Engine, LinkId, Receiving};
+use self::path::Side;
+use self::progress::Shared;
+use self::transfer::{Closing, Start, Work};
+use crate::backoff::Backoff;
+use crate::memory::Gate;
+use crate::process::random;
+use crate::{Buffer, Error, ErrorKind, Result, Settings, Stream, loader};
+
+/// How long closing waits for peers: to take our last frames, and to let go of our regions.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// A message that has arrived and has not been received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Envelope {
+    /// Its sender.
+    pub peer: PeerId,
+    /// Its tag.
+    pub tag: u64,
+    /// Its length in bytes.
+    pub len: usize,
+}
+
+/// One end of any number of connections, over every usable provider. Any thread may use it.
+///
+/// Dropping it closes its peers and regions, and fails the requests that have not ended.
+pub struct Endpoint {
+    shared: Arc<Shared>,
+    address: String,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Endpoint {
+    /// Opens an endpoint with the process's settings.
+    pub fn open() -> Result<Self> {
+        Self::open_with(Settings::process()?)
+    }
+
+    /// Opens an endpoint with these settings.
+    pub fn open_with(settings: &Settings) -> Result<Self> {
+        let mut endpoint = Self::open_manual(settings)?;
+        let (thread, shared) = (std::thread::Builder::new(), endpoint.shared.clone());
+        let started = thread.name("hmem-progress".into()).spawn(move || shared.serve());
+        endpoint.thread = Some(started.map_err(|cause| Error::system("start a thread", cause))?);
+        Ok(endpoint)
+    }
+
+    /// Opens an endpoint with no progress thread. It advances, and answers its peers, only while
+    /// a thread waits for or tests a request, probes, or calls [`Endpoint::progress`]. Left alone
+    /// for `HMEM_TIMEOUT`, it is lost to the peers that are waiting for it.
+    pub fn open_manual(settings: &Settings) -> Result<Self> {
+        Self::over(loader::open_providers(settings)?, settings)
+    }
+
+    fn over(providers: Vec<Instance>, settings: &Settings) -> Result<Self> {
+        let door = |provider: &Instance| Door {
+            provider: provider.name().to_owned(),
+            wire_version: provider.wire_version(),
+            address: provider.address().to_vec(),
+        };
+        let secret = Secret(random());
+        let address = Address { secret, doors: providers.iter().map(door).collect() }.to_text();
+        let shared = Shared::new(Engine::new(providers, secret, settings), secret.id(), settings)?;
+        Ok(Self { shared: Arc::new(shared), address, thread: None })
+    }
+
+    /// What another endpoint needs to connect. It holds a secret: whoever has it can send to this
+    /// endpoint, for as long as the endpoint is open.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// The peer at `address`, without waiting for it. One side's call is enough for both
+    /// directions, and the same address gives the same peer until that is lost or closed.
+    pub fn connect(&self, address: &str) -> Result<Peer> {
+        self.shared.process.check("endpoint")?;
+        let address = Address::parse(address)?;
+        let id = self.shared.lock().connect(&address)?;
+        Ok(self.peer(id))
+    }
+
+    /// The peer that a [`Completion`] or an [`Envelope`] names.
+    pub fn peer(&self, id: PeerId) -> Peer {
+        Peer { shared: self.shared.clone(), id }
+    }
+
+    /// Receives the first message that `filter` accepts into the start of `buffer`. A longer
+    /// message is dropped, and the request fails with [`ErrorKind::TooLong`].
+    #[inline]
+    pub fn recv(&self, buffer: &Buffer, filter: impl Into<Filter>) -> Result<Request> {
+        self.receive(buffer, filter.into(), None)
+    }
+
+    /// A [`recv`](Endpoint::recv) that writes `buffer` after the work now queued on `stream`. It
+    /// keeps its place in the order of matching.
+    pub fn recv_after(
+        &self,
+        buffer: &Buffer,
+        filter: impl Into<Filter>,
+        stream: Stream,
+    ) -> Result<Request> {
+        self.receive(buffer, filter.into(), Some(stream))
+    }
+
+    #[inline]
+    fn receive(&self, buffer: &Buffer, filter: Filter, after: Option<Stream>) -> Result<Request> {
+        self.shared.process.check("endpoint")?;
+        if buffer.is_gpu() {
+            Side::at(buffer.place())?;
+        }
+        let gate = if after.is_some() { Gate::after(after)? } else { Gate::default() };
+        let mut engine = self.shared.lock();
+        let slot = match engine.receive(buffer, filter, gate)? {
+            Receiving::Ended(outcome) => return Ok(Request::ended(outcome)),
+            Receiving::Pending(slot) => slot,
+        };
+        let matched = !engine.work.is_empty();
+        drop(engine);
+        if matched {
+            self.shared.run_mover();
+        }
+        Ok(Request::pending(&self.shared, slot))
+    }
+
+    /// The message that a receive with this filter would get now, if there is one.
+    pub fn probe(&self, filter: impl Into<Filter>) -> Option<Envelope> {
+        self.shared.process.check("endpoint").ok()?;
+        let filter = filter.into();
+        self.shared.wait(Duration::ZERO, |engine| engine.probe(filter))
+    }
+
+    /// Lets peers read or write `buffers`, which are in one place, as one range of offsets.
+    ///
+    /// Registering also tells hmem that the memory stays allocated, so messages sent from within
+    /// it take the `ipc` path.
+    pub fn register(&self, buffers: &[Buffer], access: Access) -> Result<Region> {
+        Region::register(&self.shared, buffers, access)
+    }
+
+    /// Does what can be done without waiting, and says whether there was anything.
+    pub fn progress(&self) -> bool {
+        self.shared.process.is_current() && self.shared.progress()
+    }
+
+    fn close(&mut self) {
+        let shared = &self.shared;
+        if let Some(thread) = self.thread.take() {
+            shared.stop_serving();
+            thread.thread().unpark();
+            // A buffer's owner, dropped on that thread, may have held the endpoint.
+            if thread.thread().id() != std::thread::current().id() {
+                let _ = thread.join();
+            }
+        }
+        let drive_until = |timeout, done: &dyn Fn() -> bool| {
+            Backoff::until(timeout, || {
+                shared.progress();
+                done()
+            })
+        };
+        drive_until(LINGER, &|| shared.lock().is_flushed());
+        let closed = Error::new(ErrorKind::Closed, "the endpoint was closed first");
+        let regions = std::mem::take(&mut shared.mover.lock().resources.regions);
+        {
+            let mut engine = shared.lock();
+            engine.close();
+            engine.push_work(Work::Lost(LinkId::NONE, closed.clone()));
+            for registration in regions.into_values() {
+                let slot = engine.run_alone(|id| Start::new(id, Closing::new(registration)));
+                engine.detach(slot);
+            }
+        }
+        let is_idle = |with_peer| {
+            let mover = shared.mover.lock();
+            shared.lock().work.is_empty() && !mover.has_jobs(with_peer)
+        };
+        drive_until(shared.timeout, &|| is_idle(true));
+        drive_until(LINGER, &|| is_idle(false));
+        let abandoned = shared.mover.lock().abandon();
+        abandoned.into_iter().for_each(|slot| shared.lock().complete(slot, Err(closed.clone())));
+        shared.run_mover();
+        shared.drop_providers();
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.shared.process.is_current() {
+            return self.close();
+        }
+        // A forked child shares the parent's sockets and rings, and must leave them as they are.
+        std::mem::forget((self.shared.clone(), self.thread.take()));
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The address is left out: it holds the secret.
+        out.debug_struct("Endpoint").finish_non_exhaustive()
+    }
+}

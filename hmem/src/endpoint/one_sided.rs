@@ -1,0 +1,169 @@
+//! Describing a read or a write, and checking it before any byte moves.
+
+use std::sync::Arc;
+
+use super::path::Side;
+use super::progress::Shared;
+use super::region::Region;
+use super::transfer::Operation;
+use super::Key;
+use crate::memory::{Gate, Range};
+use crate::{Buffer, Error, ErrorKind, Result, Stream};
+
+/// The most ranges in one read or write.
+pub(super) const MAX_RANGES: usize = 1 << 20;
+
+/// The local side of a read or a write: a `&Buffer` or a `&Region`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Local<'a> {
+    /// Any buffer. It need not be registered.
+    Buffer(&'a Buffer),
+    /// A region of this endpoint, whatever access it grants to peers.
+    Region(&'a Region),
+}
+
+impl<'a> From<&'a Buffer> for Local<'a> {
+    fn from(buffer: &'a Buffer) -> Self {
+        Self::Buffer(buffer)
+    }
+}
+
+impl<'a> From<&'a Region> for Local<'a> {
+    fn from(region: &'a Region) -> Self {
+        Self::Region(region)
+    }
+}
+
+/// What a read or a write moves. By default: all of the local side, at the start of the region.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OneSided<'a> {
+    ranges: Option<[&'a [u64]; 3]>,
+    notice: Option<u64>,
+    after: Option<Stream>,
+}
+
+impl<'a> OneSided<'a> {
+    /// The default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves these ranges, at most 1,048,576, in any order. Offsets and lengths are in bytes, and
+    /// one length serves for all. Where destinations overlap, either range's bytes may remain.
+    pub fn ranges(self, local: &'a [u64], remote: &'a [u64], lengths: &'a [u64]) -> Self {
+        Self { ranges: Some([local, remote, lengths]), ..self }
+    }
+
+    /// On success, sends the region's owner an empty message with this tag, after the data.
+    pub fn notify(self, tag: u64) -> Self {
+        Self { notice: Some(tag), ..self }
+    }
+
+    /// Starts after the work that is now queued on `stream`.
+    pub fn after(self, stream: Stream) -> Self {
+        Self { after: Some(stream), ..self }
+    }
+
+    pub(super) fn check(
+        &self,
+        shared: &Arc<Shared>,
+        local: Local<'_>,
+        key: &Key,
+        writes: bool,
+    ) -> Result<Operation> {
+        key.access().check(writes)?;
+        let (memory, region) = match local {
+            Local::Buffer(buffer) => (Arc::new(buffer.layout()), None),
+            Local::Region(region) if !Arc::ptr_eq(&region.shared, shared) => {
+                return Err(Error::invalid("the local region is another endpoint's: register it here"));
+            }
+            Local::Region(region) => {
+                let closed = || Error::new(ErrorKind::Closed, "the region's endpoint has been closed");
+                let registration = region.registration.upgrade().ok_or_else(closed)?;
+                (registration.memory.clone(), Some(registration))
+            }
+        };
+        let whole = [memory.len() as u64];
+        let lists = self.ranges.unwrap_or([&[0], &[0], &whole]);
+        let (local, remote, len) = check_ranges(lists, memory.len(), key.len())?;
+        Ok(Operation {
+            side: Side::at(memory.site.place())?,
+            gate: Gate::after(self.after)?,
+            writes,
+            memory,
+            region,
+            key: key.clone(),
+            local,
+            remote,
+            len,
+            notice: self.notice,
+        })
+    }
+}
+
+/// Each side's ranges with neighbours joined, and their total length.
+fn check_ranges(
+    [local, remote, lengths]: [&[u64]; 3],
+    local_len: usize,
+    remote_len: usize,
+) -> Result<(Vec<Range>, Vec<Range>, usize)> {
+    let count = local.len();
+    if remote.len() != count || lengths.len() != count && lengths.len() != 1 {
+        return Err(Error::invalid(format!(
+            "there are {count} local offsets, {} remote offsets and {} lengths: give as many of \
+             each, or one length for all",
+            remote.len(),
+            lengths.len()
+        )));
+    }
+    if count > MAX_RANGES {
+        let message = format!("one call takes at most {MAX_RANGES} ranges, not {count}: split it");
+        return Err(Error::invalid(message));
+    }
+    let (ours, len) = join(local, lengths, local_len, "local memory")?;
+    Ok((ours, join(remote, lengths, remote_len, "remote region")?.0, len))
+}
+
+fn join(offsets: &[u64], lengths: &[u64], limit: usize, side: &str) -> Result<(Vec<Range>, usize)> {
+    let mut joined: Vec<Range> = Vec::with_capacity(offsets.len());
+    let mut total = 0isize;
+    let stride = usize::from(lengths.len() != 1);
+    for (index, &offset) in offsets.iter().enumerate() {
+        let range = Range { offset: offset as usize, len: lengths[index * stride] as usize };
+        if !range.fits(limit) {
+            return Err(Error::invalid(format!(
+                "range {index} ({} bytes at offset {offset}) lies outside the {side}, which has \
+                 {limit} bytes",
+                range.len
+            )));
+        }
+        total = total
+            .checked_add_unsigned(range.len)
+            .ok_or_else(|| Error::invalid("the ranges add up to more than any memory holds"))?;
+        match joined.last_mut() {
+            _ if range.len == 0 => {}
+            Some(last) if last.offset + last.len == range.offset => last.len += range.len,
+            _ => joined.push(range),
+        }
+    }
+    Ok((joined, total as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_side_joins_its_own_neighbours() {
+        let (local, remote, len) = check_ranges([&[0, 4, 8], &[20, 0, 4], &[4]], 12, 24).unwrap();
+        assert_eq!((local, len), (vec![Range { offset: 0, len: 12 }], 12));
+        assert_eq!(remote, [Range { offset: 20, len: 4 }, Range { offset: 0, len: 8 }]);
+    }
+
+    #[test]
+    fn a_range_that_wraps_around_is_named() {
+        let error = check_ranges([&[0, 0], &[0, u64::MAX], &[2]], 8, 8).unwrap_err();
+        assert!(error.to_string().starts_with("range 1 "), "{error}");
+    }
+}

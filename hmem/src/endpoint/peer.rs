@@ -1,0 +1,141 @@
+//! Another endpoint, as this one sees it.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use super::engine::{Engine, Outgoing};
+use super::path::{Route, SMALL, Side};
+use super::progress::Shared;
+use super::{Completion, Key, Local, OneSided, Request};
+use crate::memory::Gate;
+use crate::{Buffer, Error, Result, Stream};
+
+/// Names a peer of one endpoint. A peer that is lost and comes back has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PeerId {
+    index: u32,
+    /// Counted across the process, so that no endpoint takes another's peer for its own.
+    serial: NonZeroU32,
+}
+
+pub(super) fn next_serial() -> u32 {
+    static SERIAL: AtomicU32 = AtomicU32::new(1);
+    SERIAL.fetch_add(1, Ordering::Relaxed)
+}
+
+impl PeerId {
+    pub(super) const NONE: Self = Self { index: u32::MAX, serial: NonZeroU32::MAX };
+
+    pub(super) fn new(index: usize, serial: u32) -> Self {
+        Self { index: index as u32, serial: NonZeroU32::new(serial).unwrap_or(NonZeroU32::MAX) }
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self.index as usize
+    }
+
+    pub(super) fn to_bits(self) -> u64 {
+        u64::from(self.serial.get()) << 32 | u64::from(self.index)
+    }
+}
+
+impl fmt::Display for PeerId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "peer {}", self.serial)
+    }
+}
+
+/// Another endpoint. It may be used at once: operations wait until it has been reached, and fail
+/// with [`PeerLost`](crate::ErrorKind::PeerLost) if it cannot be. Dropping this closes nothing.
+#[derive(Clone)]
+pub struct Peer {
+    pub(super) shared: Arc<Shared>,
+    pub(super) id: PeerId,
+}
+
+impl Peer {
+    /// Its name in completions and filters.
+    pub fn id(&self) -> PeerId {
+        self.id
+    }
+
+    /// Waits until it has been reached, or cannot be.
+    pub fn wait_connected(&self, timeout: Duration) -> Result<()> {
+        self.shared.process.check("endpoint")?;
+        let reached = |engine: &mut Engine| engine.provider_of(self.id).transpose();
+        let outcome = self.shared.wait(timeout, reached);
+        outcome.ok_or_else(|| Error::timed_out("connecting", timeout))?.map(drop)
+    }
+
+    /// The provider that reaches it, while one does.
+    pub fn provider(&self) -> Option<String> {
+        self.shared.process.check("endpoint").ok()?;
+        self.shared.lock().provider_of(self.id).ok()?.map(str::to_owned)
+    }
+
+    /// Ends the connection. Its requests fail, and its messages that were not received are dropped.
+    pub fn close(&self) {
+        if self.shared.process.is_current() {
+            self.shared.lock().close_peer(self.id);
+            self.shared.run_mover();
+        }
+    }
+
+    /// Sends `buffer` as a tagged message. The peer matches our messages in the order of these
+    /// calls. The bytes must be ready, and stay as they are until the request ends.
+    #[inline]
+    pub fn send(&self, buffer: &Buffer, tag: u64) -> Result<Request> {
+        self.shared.process.check("endpoint")?;
+        if self.shared.lock().try_send(self.id, tag, buffer) {
+            return Ok(Request::ended(Ok(Completion::new(self.id, tag, buffer.len(), Route::EAGER))));
+        }
+        self.send_behind(buffer, tag, Gate::default())
+    }
+
+    /// A [`send`](Peer::send) whose bytes are read after the work now queued on `stream`. It
+    /// keeps its place in the order of matching.
+    pub fn send_after(&self, buffer: &Buffer, tag: u64, stream: Stream) -> Result<Request> {
+        self.shared.process.check("endpoint")?;
+        self.send_behind(buffer, tag, Gate::after(Some(stream))?)
+    }
+
+    fn send_behind(&self, buffer: &Buffer, tag: u64, gate: Gate) -> Result<Request> {
+        let side = Side::at(buffer.place())?;
+        if buffer.is_gpu() && buffer.len() <= SMALL && gate.is_open() {
+            return self.send(&buffer.to_vec()?.into(), tag);
+        }
+        let message = Outgoing { tag, side, sharing: buffer.sharing(), gate };
+        let slot = self.shared.lock().send_message(self.id, buffer, message)?;
+        Ok(Request::pending(&self.shared, slot))
+    }
+
+    /// Copies bytes of the peer's region into `local`. The peer need do nothing. Reads and writes
+    /// are in no order among themselves, or with messages.
+    pub fn read<'a>(&self, local: impl Into<Local<'a>>, key: &Key, what: &OneSided) -> Result<Request> {
+        self.operate(local.into(), key, what, false)
+    }
+
+    /// Copies bytes of `local` into the peer's region. If it fails, the remote ranges are
+    /// undefined.
+    pub fn write<'a>(&self, local: impl Into<Local<'a>>, key: &Key, what: &OneSided) -> Result<Request> {
+        self.operate(local.into(), key, what, true)
+    }
+
+    fn operate(&self, local: Local<'_>, key: &Key, what: &OneSided, writes: bool) -> Result<Request> {
+        self.shared.process.check("endpoint")?;
+        let mut operation = Some(what.check(&self.shared, local, key, writes)?);
+        let slot = self.shared.lock().operate(self.id, &mut operation)?;
+        self.shared.run_mover();
+        Ok(Request::pending(&self.shared, slot))
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Peer({})", self.id.serial)
+    }
+}

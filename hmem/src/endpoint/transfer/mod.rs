@@ -1,0 +1,288 @@
+//! The mover: whatever takes a driver call, a long copy or more than one frame.
+//!
+//! Each transfer's end is a [`Job`], a state machine that never waits. Whichever thread makes
+//! progress runs the mover, under the mover's own lock, so small messages pass meanwhile.
+
+mod closing;
+mod context;
+mod direct;
+mod initiator;
+mod landing;
+mod serving;
+mod sink;
+mod source;
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub(super) use self::closing::Closing;
+pub(super) use self::context::{Need, describe};
+pub(super) use self::initiator::Operation;
+pub(super) use self::landing::Landing;
+pub(super) use self::sink::Sink;
+pub(super) use self::source::Source;
+
+use self::context::{Context, Resources};
+use self::serving::Serving;
+use super::engine::{LinkId, LinkInfo, SlotId};
+use super::path::Route;
+use super::progress::Shared;
+use super::wire::{Role, Step, TransferId};
+use super::{Completion, PeerId};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct JobId {
+    pub link: LinkId,
+    pub transfer: TransferId,
+}
+
+pub(super) enum Signal {
+    /// From the other end, with its inline bytes.
+    Step(Step, Vec<u8>),
+    /// The bulk transfer with this token has ended.
+    Transferred(u64, Result<()>),
+    /// The link has been closed.
+    Lost(Error),
+    /// End with this error, if no byte has moved yet.
+    Cancel(Error),
+}
+
+pub(super) enum State {
+    /// Until the next signal.
+    Idle,
+    /// Until a device or a thread has finished, which only polling shows.
+    Busy,
+    /// Until the link's earlier jobs have given back some of this.
+    Starved(Need),
+    /// Another job takes over.
+    Becomes(Box<dyn Job>),
+    /// Nothing touches its memory any more.
+    Ended(Result<Route>),
+}
+
+pub(super) trait Job: Send {
+    fn hear(&mut self, signal: Signal, context: &mut Context<'_>);
+    fn advance(&mut self, context: &mut Context<'_>) -> State;
+}
+
+/// A new job, and whom to tell when it ends.
+pub(super) struct Start {
+    pub id: JobId,
+    pub job: Box<dyn Job>,
+    pub slot: Option<SlotId>,
+    /// The peer, tag and length to report.
+    pub report: (PeerId, u64, usize),
+    /// Whether a notice with that tag follows.
+    pub notifies: bool,
+}
+
+impl Start {
+    pub fn new(id: JobId, job: impl Job + 'static) -> Self {
+        Self { id, job: Box::new(job), slot: None, report: (PeerId::NONE, 0, 0), notifies: false }
+    }
+
+    pub fn reporting(self, peer: PeerId, tag: u64, len: usize) -> Self {
+        Self { report: (peer, tag, len), ..self }
+    }
+}
+
+/// What the engine leaves for the mover.
+#[expect(clippy::large_enum_variant, reason = "the queue is short and keeps its allocation")]
+pub(super) enum Work {
+    Start(Start),
+    Signal(JobId, Signal),
+    Transferred(u64, Result<()>),
+    Lost(LinkId, Error),
+    Discard(Box<dyn Any + Send>),
+}
+
+impl Work {
+    pub fn serve(link: Arc<LinkInfo>, id: JobId, region: u128, ranges: usize, role: Role) -> Self {
+        Self::Start(Start::new(id, Serving::new(link, id, region, ranges, role)))
+    }
+}
+
+struct Entry {
+    start: Start,
+    /// Whether it is in `Mover::runnable`, and in a queue of `Mover::starved`.
+    runnable: bool,
+    queued: bool,
+}
+
+/// What is left of a run, to be dealt with outside the mover's lock: dropping a job may free a
+/// buffer, which calls a driver or the user's code.
+#[derive(Default)]
+pub(super) struct Leavings {
+    ended: smallvec::SmallVec<[(Start, Result<Route>); 2]>,
+    garbage: Vec<Box<dyn Any + Send>>,
+}
+
+impl Leavings {
+    /// Lets the memory go, and only then ends the requests.
+    pub fn settle(self, shared: &Shared) {
+        drop(self.garbage);
+        for (Start { job, slot, report: (peer, tag, len), notifies, .. }, outcome) in self.ended {
+            drop(job);
+            match (slot, outcome.map(|route| Completion::new(peer, tag, len, route))) {
+                (Some(slot), Ok(done)) if notifies => shared.lock().send_notice(slot, done),
+                (Some(slot), outcome) => shared.lock().complete(slot, outcome),
+                (None, _) => {}
+            }
+        }
+    }
+}
+
+pub(super) struct Mover {
+    jobs: HashMap<JobId, Entry>,
+    runnable: Vec<JobId>,
+    /// Only the head of each queue is tried, so a long queue costs nothing.
+    starved: HashMap<(LinkId, Need), VecDeque<JobId>>,
+    pub resources: Resources,
+    /// Spare vectors, kept for their allocations.
+    pub work: Vec<Work>,
+    batch: Vec<JobId>,
+}
+
+impl Mover {
+    pub fn new(mapping_cache: usize) -> Self {
+        Self {
+            jobs: HashMap::default(),
+            runnable: Vec::new(),
+            starved: HashMap::default(),
+            resources: Resources::new(mapping_cache),
+            work: Vec::new(),
+            batch: Vec::new(),
+        }
+    }
+
+    /// Whether it has something to poll.
+    pub fn is_busy(&self) -> bool {
+        !self.runnable.is_empty() || !self.starved.is_empty()
+    }
+
+    /// Whether a job remains: any, or one that involves a peer.
+    pub fn has_jobs(&self, with_peer: bool) -> bool {
+        self.jobs.values().any(|entry| !with_peer || entry.start.report.0 != PeerId::NONE)
+    }
+
+    /// Gives up on the remaining jobs. A stopped peer may yet touch their memory, so it is leaked.
+    pub fn abandon(&mut self) -> Vec<SlotId> {
+        let slots = self.jobs.values().filter_map(|entry| entry.start.slot).collect();
+        self.jobs.drain().for_each(std::mem::forget);
+        self.runnable.clear();
+        self.starved.clear();
+        self.resources.mappings.clear();
+        slots
+    }
+
+    /// Takes in `self.work`, advances each job that may advance, and says whether any did.
+    pub fn run(&mut self, shared: &Shared, leavings: &mut Leavings) -> bool {
+        let mut work = std::mem::take(&mut self.work);
+        self.resources.moved = !work.is_empty();
+        for item in work.drain(..) {
+            self.take_in(item, shared, leavings);
+        }
+        self.work = work;
+
+        let mut batch = std::mem::replace(&mut self.runnable, std::mem::take(&mut self.batch));
+        for id in batch.drain(..) {
+            if let Some(entry) = self.jobs.get_mut(&id) {
+                entry.runnable = false;
+            }
+            if let Some(need) = self.advance(id, shared, leavings)
+                && let Some(entry) = self.jobs.get_mut(&id).filter(|entry| !entry.queued)
+            {
+                entry.queued = true;
+                self.starved.entry((id.link, need)).or_default().push_back(id);
+            }
+        }
+        self.batch = batch;
+        if !self.starved.is_empty() {
+            self.feed_starved(shared, leavings);
+        }
+        self.resources.moved
+    }
+
+    fn feed_starved(&mut self, shared: &Shared, leavings: &mut Leavings) {
+        let mut starved = std::mem::take(&mut self.starved);
+        starved.retain(|&(_, wanted), queue| {
+            while let Some(&id) = queue.front() {
+                let need = self.advance(id, shared, leavings);
+                if need == Some(wanted) {
+                    break;
+                }
+                queue.pop_front();
+                if let Some(entry) = self.jobs.get_mut(&id) {
+                    entry.queued = false;
+                }
+                if need.is_some() {
+                    self.wake(id);
+                }
+            }
+            !queue.is_empty()
+        });
+        self.starved = starved;
+    }
+
+    fn take_in(&mut self, work: Work, shared: &Shared, leavings: &mut Leavings) {
+        match work {
+            // Only a faulty peer uses a number twice. The first job may be using its memory.
+            Work::Start(start) if self.jobs.contains_key(&start.id) => {
+                leavings.ended.push((start, Err(context::nonsense())));
+            }
+            Work::Start(start) => {
+                self.runnable.push(start.id);
+                self.jobs.insert(start.id, Entry { start, runnable: true, queued: false });
+            }
+            Work::Signal(id, signal) => self.tell(id, signal, shared),
+            Work::Transferred(token, outcome) => {
+                if let Some(id) = self.resources.transfers.remove(&token) {
+                    self.tell(id, Signal::Transferred(token, outcome), shared);
+                }
+            }
+            Work::Lost(link, why) => {
+                let on_link: Vec<_> = self.jobs.keys().filter(|id| id.link == link).copied().collect();
+                on_link.into_iter().for_each(|id| self.tell(id, Signal::Lost(why.clone()), shared));
+            }
+            Work::Discard(garbage) => leavings.garbage.push(garbage),
+        }
+    }
+
+    fn tell(&mut self, id: JobId, signal: Signal, shared: &Shared) {
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
+        entry.start.job.hear(signal, &mut Context { shared, resources: &mut self.resources });
+        self.wake(id);
+    }
+
+    fn wake(&mut self, id: JobId) {
+        if let Some(entry) = self.jobs.get_mut(&id).filter(|entry| !entry.runnable) {
+            entry.runnable = true;
+            self.runnable.push(id);
+        }
+    }
+
+    /// Returns what the job is starved of, if it is.
+    fn advance(&mut self, id: JobId, shared: &Shared, leavings: &mut Leavings) -> Option<Need> {
+        let job = &mut self.jobs.get_mut(&id)?.start.job;
+        loop {
+            match job.advance(&mut Context { shared, resources: &mut self.resources }) {
+                State::Becomes(next) => {
+                    *job = next;
+                    continue;
+                }
+                State::Idle => {}
+                State::Busy => self.wake(id),
+                State::Starved(need) => return Some(need),
+                State::Ended(outcome) => {
+                    self.resources.moved = true;
+                    leavings.ended.push((self.jobs.remove(&id)?.start, outcome));
+                }
+            }
+            return None;
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! What endpoints say to each other in frames.
+//!
+//! A frame's first byte tells an eager message (then a little-endian tag and the payload) from
+//! everything else (then a [`Control`] in postcard's encoding, and any inline bytes).
+
+use hmem_provider_api::Bytes;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::address::{EndpointId, Nonce, Proof};
+use super::path::{Route, Terms};
+use crate::memory::share::Ticket;
+use crate::memory::{Range, copy_host};
+use crate::process::ProcessId;
+use crate::{Error, ErrorKind};
+
+const EAGER: u8 = 0;
+const CONTROL: u8 = 1;
+pub(super) const EAGER_HEADER: usize = 9;
+/// Room for any header that precedes inline bytes.
+pub(super) const HEADER_ROOM: usize = 256;
+/// So many ranges fit in the frame that every provider carries.
+pub(super) const RANGES_PER_FRAME: usize = 800;
+const LONGEST_MESSAGE: usize = 2000;
+
+/// A provider's key to a registration.
+pub(super) type ProviderKey = SmallVec<[u8; 48]>;
+
+/// Names a transfer on a link. The side that began it knows it by an even number, and the other
+/// side by the next odd one.
+pub(super) type TransferId = u64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Control {
+    Hello { nonce: Nonce },
+    Challenge { nonce: Nonce, proof: Proof },
+    /// `session` differs each time that the caller takes us for a new peer.
+    Response { proof: Proof, endpoint: EndpointId, process: ProcessId, session: u64 },
+    Welcome { process: ProcessId, session: u64 },
+    Ping,
+    Pong,
+    Credit { messages: usize, bytes: usize },
+    /// A tagged message whose bytes stay with the sender until a receive matches.
+    Announce { id: TransferId, tag: u64, terms: Terms, offer: Option<At> },
+    Retract { id: TransferId },
+    /// Asks a region's owner to be one end of a transfer. `ranges` of the region follow.
+    Serve { id: TransferId, region: u128, ranges: usize, role: Role },
+    Step { id: TransferId, step: Step },
+}
+
+/// The part that a region's owner plays.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Role {
+    Source,
+    Sink { terms: Terms, offer: Option<At> },
+}
+
+/// The sink chooses a route and fetches the pieces that the source presents, in order. If that
+/// way fails, it asks for another, as a new attempt. It always ends with `Done`, once it has
+/// stopped touching the source's memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Step {
+    Ranges(Vec<Range>),
+    Ask { attempt: u32, route: Route },
+    Decline { attempt: u32, why: Failure },
+    Piece { attempt: u32, range: Range, at: At },
+    Taken { attempt: u32, offset: usize },
+    Abort(Failure),
+    Done(Result<Route, Failure>),
+}
+
+/// Where a piece is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum At {
+    Export(Ticket),
+    Registration(ProviderKey),
+    /// After the header. As an offer: it will follow unasked.
+    Inline,
+}
+
+/// An error on its way to the other side.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Failure {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        Self { kind: error.kind(), message: error.to_string().chars().take(LONGEST_MESSAGE).collect() }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(Failure { kind, message }: Failure) -> Self {
+        match kind {
+            ErrorKind::Cancelled => Self::new(kind, message),
+            _ => Self::new(kind, format!("the peer reports: {message}")),
+        }
+    }
+}
+
+/// Bytes of a frame, which the peer may be rewriting.
+#[derive(Clone, Copy)]
+pub(super) struct Payload<'a> {
+    bytes: Bytes,
+    frame: std::marker::PhantomData<&'a [u8]>,
+}
+
+impl<'a> From<&'a [u8]> for Payload<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { bytes: bytes.into(), frame: std::marker::PhantomData }
+    }
+}
+
+impl Payload<'_> {
+    /// # Safety
+    /// `bytes` stays readable while the result is used.
+    pub unsafe fn new(bytes: Bytes) -> Self {
+        Self { bytes, frame: std::marker::PhantomData }
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len
+    }
+
+    /// # Safety
+    /// `to` is that many bytes of writable host memory.
+    #[inline]
+    pub unsafe fn copy_to(&self, to: *mut u8) {
+        // SAFETY: the caller's promise, and `new`'s.
+        unsafe { copy_host(to, self.bytes.data, self.bytes.len) }
+    }
+
+    #[inline]
+    pub fn to_owned<const N: usize>(self) -> SmallVec<[u8; N]>
+    where
+        [u8; N]: smallvec::Array<Item = u8>,
+    {
+        let mut owned = SmallVec::with_capacity(self.len());
+        // SAFETY: there is room for the bytes, and the copy initialises them.
+        unsafe {
+            self.copy_to(owned.as_mut_ptr());
+            owned.set_len(self.len());
+        }
+        owned
+    }
+}
+
+#[inline]
+pub(super) fn eager_header(tag: u64) -> [u8; EAGER_HEADER] {
+    let mut header = [EAGER; EAGER_HEADER];
+    header[1..].copy_from_slice(&tag.to_le_bytes());
+    header
+}
+
+/// The tag and payload, if the frame is an eager message.
+#[inline]
+pub(super) fn parse_eager(frame: Payload<'_>) -> Option<(u64, Payload<'_>)> {
+    let Bytes { data, len } = frame.bytes;
+    let len = len.checked_sub(EAGER_HEADER)?;
+    let mut header = [0; EAGER_HEADER];
+    // SAFETY: the frame has at least this many bytes, and `len` more after them.
+    let payload = unsafe {
+        copy_host(header.as_mut_ptr(), data, EAGER_HEADER);
+        Payload::new(Bytes { data: data.add(EAGER_HEADER), len })
+    };
+    let [kind, tag @ ..] = header;
+    (kind == EAGER).then_some((u64::from_le_bytes(tag), payload))
+}
+
+impl Control {
+    /// Replaces `frame` with this one. Inline bytes may be appended.
+    pub fn encode(&self, frame: &mut Vec<u8>) {
+        frame.clear();
+        frame.push(CONTROL);
+        postcard::to_io(self, frame).expect("plain data always serialises");
+    }
+
+    /// The control frame and its inline bytes, or `None` if it is not one.
+    pub fn parse(frame: Payload<'_>) -> Option<(Self, Vec<u8>)> {
+        let owned = frame.to_owned::<128>();
+        let (control, inline) = postcard::take_from_bytes(owned.strip_prefix(&[CONTROL])?).ok()?;
+        Some((control, inline.to_vec()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hmem_provider_api::Abilities;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn encoded(step: Step) -> Vec<u8> {
+        let mut frame = Vec::new();
+        Control::Step { id: u64::MAX, step }.encode(&mut frame);
+        frame
+    }
+
+    #[test]
+    fn the_longest_control_frames_fit_every_provider() {
+        let range = Range { offset: usize::MAX, len: usize::MAX };
+        let failure = Failure::from(&Error::invalid("𝄞".repeat(100_000)));
+        for step in [Step::Ranges(vec![range; RANGES_PER_FRAME]), Step::Done(Err(failure))] {
+            assert!(encoded(step).len() <= Abilities::MIN_FRAME as usize);
+        }
+        assert!(encoded(Step::Piece { attempt: u32::MAX, range, at: At::Inline }).len() < HEADER_ROOM);
+        assert!(HEADER_ROOM + super::super::path::SMALL <= Abilities::MIN_FRAME as usize);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), ..Default::default() })]
+
+        #[test]
+        fn an_eager_frame_gives_back_its_tag_and_payload(tag: u64, payload: Vec<u8>) {
+            let frame = [&eager_header(tag)[..], &payload].concat();
+            let (seen, bytes) = parse_eager(frame[..].into()).unwrap();
+            prop_assert_eq!((seen, bytes.to_owned::<8>().to_vec()), (tag, payload));
+            prop_assert!(Control::parse(frame[..].into()).is_none());
+        }
+
+        #[test]
+        fn a_piece_gives_back_its_fields_and_no_cut_header_parses(
+            attempt: u32, offset: usize, len: usize, key: Vec<u8>, inline: Vec<u8>,
+        ) {
+            let at = At::Registration(key.into());
+            let step = Step::Piece { attempt, range: Range { offset, len }, at };
+            let header = encoded(step.clone());
+            let frame = [&header[..], &inline].concat();
+            let expected = (Control::Step { id: u64::MAX, step }, inline);
+            prop_assert_eq!(Control::parse(frame[..].into()), Some(expected));
+            prop_assert!(parse_eager(frame[..].into()).is_none());
+            for cut in 0..header.len() {
+                prop_assert!(Control::parse(header[..cut].into()).is_none());
+            }
+        }
+
+        #[test]
+        fn whatever_parses_from_noise_encodes_to_its_like(variant in 0..12u8, noise: Vec<u8>) {
+            let mut frame = [&[CONTROL, variant][..], &noise].concat();
+            if let Some((control, _)) = Control::parse(frame[..].into()) {
+                control.encode(&mut frame);
+                prop_assert_eq!(Control::parse(frame[..].into()), Some((control, Vec::new())));
+            }
+        }
+    }
+}
