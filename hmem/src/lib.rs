@@ -2,6 +2,7 @@
 
 mod backend;
 mod backoff;
+mod endpoint;
 mod error;
 mod info;
 mod loader;
@@ -12,6 +13,10 @@ mod sealed;
 mod settings;
 mod threads;
 
+pub use endpoint::{
+    Access, Completion, Endpoint, Envelope, Filter, Key, Local, OneSided, Path, Peer, PeerId,
+    Reason, Region, Request,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use info::{BackendInfo, DeviceInfo, Info, ProviderInfo, ProviderState, info};
 pub use memory::{Buffer, CopyRequest, Stream, copy, locate, start_copy};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::Key;
 use super::path::Side;
 use super::progress::Shared;
 use super::region::Region;
 use super::transfer::Operation;
-use super::Key;
 use crate::memory::{Gate, Range};
 use crate::{Buffer, Error, ErrorKind, Result, Stream};
 
@@ -76,10 +76,13 @@ impl<'a> OneSided<'a> {
         let (memory, region) = match local {
             Local::Buffer(buffer) => (Arc::new(buffer.layout()), None),
             Local::Region(region) if !Arc::ptr_eq(&region.shared, shared) => {
-                return Err(Error::invalid("the local region is another endpoint's: register it here"));
+                return Err(Error::invalid(
+                    "the local region is another endpoint's: register it here",
+                ));
             }
             Local::Region(region) => {
-                let closed = || Error::new(ErrorKind::Closed, "the region's endpoint has been closed");
+                let closed =
+                    || Error::new(ErrorKind::Closed, "the region's endpoint has been closed");
                 let registration = region.registration.upgrade().ok_or_else(closed)?;
                 (registration.memory.clone(), Some(registration))
             }

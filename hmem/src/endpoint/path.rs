@@ -307,7 +307,11 @@ mod tests {
         ] {
             let route = choose(&terms(source, sharing), side(sink), distance, bulk);
             let seen = (route.path(), Reason(route.cause).is_fallback());
-            assert_eq!(seen, (path, falls), "{source:?} {sharing:?} {sink:?} {distance:?} {bulk:?}");
+            assert_eq!(
+                seen,
+                (path, falls),
+                "{source:?} {sharing:?} {sink:?} {distance:?} {bulk:?}"
+            );
         }
     }
 

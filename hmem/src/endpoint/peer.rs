@@ -91,7 +91,12 @@ impl Peer {
     pub fn send(&self, buffer: &Buffer, tag: u64) -> Result<Request> {
         self.shared.process.check("endpoint")?;
         if self.shared.lock().try_send(self.id, tag, buffer) {
-            return Ok(Request::ended(Ok(Completion::new(self.id, tag, buffer.len(), Route::EAGER))));
+            return Ok(Request::ended(Ok(Completion::new(
+                self.id,
+                tag,
+                buffer.len(),
+                Route::EAGER,
+            ))));
         }
         self.send_behind(buffer, tag, Gate::default())
     }
@@ -115,17 +120,33 @@ impl Peer {
 
     /// Copies bytes of the peer's region into `local`. The peer need do nothing. Reads and writes
     /// are in no order among themselves, or with messages.
-    pub fn read<'a>(&self, local: impl Into<Local<'a>>, key: &Key, what: &OneSided) -> Result<Request> {
+    pub fn read<'a>(
+        &self,
+        local: impl Into<Local<'a>>,
+        key: &Key,
+        what: &OneSided,
+    ) -> Result<Request> {
         self.operate(local.into(), key, what, false)
     }
 
     /// Copies bytes of `local` into the peer's region. If it fails, the remote ranges are
     /// undefined.
-    pub fn write<'a>(&self, local: impl Into<Local<'a>>, key: &Key, what: &OneSided) -> Result<Request> {
+    pub fn write<'a>(
+        &self,
+        local: impl Into<Local<'a>>,
+        key: &Key,
+        what: &OneSided,
+    ) -> Result<Request> {
         self.operate(local.into(), key, what, true)
     }
 
-    fn operate(&self, local: Local<'_>, key: &Key, what: &OneSided, writes: bool) -> Result<Request> {
+    fn operate(
+        &self,
+        local: Local<'_>,
+        key: &Key,
+        what: &OneSided,
+        writes: bool,
+    ) -> Result<Request> {
         self.shared.process.check("endpoint")?;
         let mut operation = Some(what.check(&self.shared, local, key, writes)?);
         let slot = self.shared.lock().operate(self.id, &mut operation)?;

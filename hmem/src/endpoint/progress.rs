@@ -156,7 +156,11 @@ impl Shared {
 
     /// Makes progress once, unless `look` already finds what it wants. Says whether anything moved.
     #[inline]
-    fn turn<T>(&self, who: Thread, look: &mut impl FnMut(&mut Engine) -> Option<T>) -> (Option<T>, bool) {
+    fn turn<T>(
+        &self,
+        who: Thread,
+        look: &mut impl FnMut(&mut Engine) -> Option<T>,
+    ) -> (Option<T>, bool) {
         let mut engine = self.lock();
         let mut found = look(&mut engine);
         if found.is_some() {
@@ -188,7 +192,11 @@ impl Shared {
 
     /// Makes progress until `look` finds something, or the timeout passes.
     #[inline]
-    pub fn wait<T>(&self, timeout: Duration, mut look: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
+    pub fn wait<T>(
+        &self,
+        timeout: Duration,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
         match self.turn(Thread::Caller, &mut look) {
             (None, _) if !timeout.is_zero() => self.keep_waiting(Thread::Caller, timeout, look),
             (found, _) => found,
@@ -256,7 +264,8 @@ impl Shared {
             // SAFETY: providers are dropped only when nobody dozes.
             let providers = descriptors.iter().map(|&it| unsafe { BorrowedFd::borrow_raw(it) });
             let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
-            let mut watched: SmallVec<[_; 5]> = providers.chain([self.bell.as_fd()]).map(watch).collect();
+            let mut watched: SmallVec<[_; 5]> =
+                providers.chain([self.bell.as_fd()]).map(watch).collect();
             let _ = rustix::event::poll(&mut watched, most.try_into().ok().as_ref());
         });
         engine.0.dozing = None;

@@ -76,7 +76,11 @@ pub struct Region {
 }
 
 impl Region {
-    pub(super) fn register(shared: &Arc<Shared>, buffers: &[Buffer], access: Access) -> Result<Self> {
+    pub(super) fn register(
+        shared: &Arc<Shared>,
+        buffers: &[Buffer],
+        access: Access,
+    ) -> Result<Self> {
         shared.process.check("endpoint")?;
         if buffers.len() > MAX_BUFFERS {
             return Err(Error::invalid(format!(
@@ -88,7 +92,8 @@ impl Region {
         let side = Side::at(memory.site.place())?;
         let (export, sharing) = export(&memory, buffers);
         let mappable = matches!(sharing, Sharing::Mappable(_));
-        let listed = (mappable || memory.site.is_gpu()).then(|| Registered::new(&memory, &export, mappable));
+        let listed =
+            (mappable || memory.site.is_gpu()).then(|| Registered::new(&memory, &export, mappable));
 
         let providers = shared.lock().providers();
         let expose = |(port, (_, abilities)): (usize, &(_, Abilities))| {
@@ -176,7 +181,8 @@ fn export(memory: &Layout, buffers: &[Buffer]) -> (Export, Sharing) {
         Err(why) => {
             log::info!("a region on {} cannot be mapped by its peers: {why}", memory.site.place());
             let allocators = buffers.iter().map(Buffer::allocator);
-            let hardest = allocators.max_by_key(|&it| (it != Allocator::Plain, it != Allocator::Vmm));
+            let hardest =
+                allocators.max_by_key(|&it| (it != Allocator::Plain, it != Allocator::Vmm));
             Sharing::Unexportable(hardest.unwrap_or_default())
         }
     };

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::PeerId;
 use super::engine::{Engine, SlotId};
 use super::path::{Path, Reason, Route};
 use super::progress::Shared;
-use super::PeerId;
 use crate::{Error, Result};
 
 /// What a request did.
@@ -72,7 +72,9 @@ impl Request {
     /// request.
     #[inline]
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Completion> {
-        self.settle(timeout).cloned().unwrap_or_else(|| Err(Error::timed_out("the request", timeout)))
+        self.settle(timeout)
+            .cloned()
+            .unwrap_or_else(|| Err(Error::timed_out("the request", timeout)))
     }
 
     /// Asks for it to end before any byte moves. Waiting then shows which came first: it gives

@@ -32,20 +32,51 @@ pub(super) type TransferId = u64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Control {
-    Hello { nonce: Nonce },
-    Challenge { nonce: Nonce, proof: Proof },
+    Hello {
+        nonce: Nonce,
+    },
+    Challenge {
+        nonce: Nonce,
+        proof: Proof,
+    },
     /// `session` differs each time that the caller takes us for a new peer.
-    Response { proof: Proof, endpoint: EndpointId, process: ProcessId, session: u64 },
-    Welcome { process: ProcessId, session: u64 },
+    Response {
+        proof: Proof,
+        endpoint: EndpointId,
+        process: ProcessId,
+        session: u64,
+    },
+    Welcome {
+        process: ProcessId,
+        session: u64,
+    },
     Ping,
     Pong,
-    Credit { messages: usize, bytes: usize },
+    Credit {
+        messages: usize,
+        bytes: usize,
+    },
     /// A tagged message whose bytes stay with the sender until a receive matches.
-    Announce { id: TransferId, tag: u64, terms: Terms, offer: Option<At> },
-    Retract { id: TransferId },
+    Announce {
+        id: TransferId,
+        tag: u64,
+        terms: Terms,
+        offer: Option<At>,
+    },
+    Retract {
+        id: TransferId,
+    },
     /// Asks a region's owner to be one end of a transfer. `ranges` of the region follow.
-    Serve { id: TransferId, region: u128, ranges: usize, role: Role },
-    Step { id: TransferId, step: Step },
+    Serve {
+        id: TransferId,
+        region: u128,
+        ranges: usize,
+        role: Role,
+    },
+    Step {
+        id: TransferId,
+        step: Step,
+    },
 }
 
 /// The part that a region's owner plays.
@@ -87,7 +118,10 @@ pub(super) struct Failure {
 
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {
-        Self { kind: error.kind(), message: error.to_string().chars().take(LONGEST_MESSAGE).collect() }
+        Self {
+            kind: error.kind(),
+            message: error.to_string().chars().take(LONGEST_MESSAGE).collect(),
+        }
     }
 }
 
@@ -133,10 +167,7 @@ impl Payload<'_> {
     }
 
     #[inline]
-    pub fn to_owned<const N: usize>(self) -> SmallVec<[u8; N]>
-    where
-        [u8; N]: smallvec::Array<Item = u8>,
-    {
+    pub fn to_owned<const N: usize>(self) -> SmallVec<[u8; N]> {
         let mut owned = SmallVec::with_capacity(self.len());
         // SAFETY: there is room for the bytes, and the copy initialises them.
         unsafe {
@@ -206,7 +237,9 @@ mod tests {
         for step in [Step::Ranges(vec![range; RANGES_PER_FRAME]), Step::Done(Err(failure))] {
             assert!(encoded(step).len() <= Abilities::MIN_FRAME as usize);
         }
-        assert!(encoded(Step::Piece { attempt: u32::MAX, range, at: At::Inline }).len() < HEADER_ROOM);
+        assert!(
+            encoded(Step::Piece { attempt: u32::MAX, range, at: At::Inline }).len() < HEADER_ROOM
+        );
         assert!(HEADER_ROOM + super::super::path::SMALL <= Abilities::MIN_FRAME as usize);
     }
 

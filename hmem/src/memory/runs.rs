@@ -138,8 +138,11 @@ mod tests {
                 })
                 .collect();
             let all = addresses(&a);
-            let expected: Vec<_> =
-                ranges.iter().flat_map(|range| &all[range.offset..][..range.len]).copied().collect();
+            let expected: Vec<_> = ranges
+                .iter()
+                .flat_map(|range| &all[range.offset..][..range.len])
+                .copied()
+                .collect();
             let selected = a.select(&ranges);
             assert_eq!(addresses(&selected), expected);
 

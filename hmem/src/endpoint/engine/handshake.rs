@@ -98,7 +98,9 @@ impl Engine {
     }
 
     pub(super) fn on_connected(&mut self, link: LinkId) {
-        if let Phase::Greeting(Handshake::Connection(secret)) = self.links[link.index as usize].phase {
+        if let Phase::Greeting(Handshake::Connection(secret)) =
+            self.links[link.index as usize].phase
+        {
             let nonce = random();
             self.greet(link, Handshake::Challenge(secret, nonce), &Control::Hello { nonce });
         }
@@ -136,14 +138,20 @@ impl Engine {
                 let challenge = Control::Challenge { nonce: nonces[1], proof };
                 self.greet(link, Handshake::Response(nonces), &challenge);
             }
-            (Handshake::Challenge(secret, ours), Control::Challenge { nonce, proof }, Some(peer)) => {
+            (
+                Handshake::Challenge(secret, ours),
+                Control::Challenge { nonce, proof },
+                Some(peer),
+            ) => {
                 if !secret.verifies(Prover::Owner, [ours, nonce], &proof) {
                     let why = "the endpoint that answered has another secret than this address";
                     self.on_ended(link, &api::Error::new(Status::UNREACHABLE, why));
                     return true;
                 }
-                let (proof, endpoint) = (secret.prove(Prover::Caller, [ours, nonce]), self.secret.id());
-                let response = Control::Response { proof, endpoint, process, session: peer.to_bits() };
+                let (proof, endpoint) =
+                    (secret.prove(Prover::Caller, [ours, nonce]), self.secret.id());
+                let response =
+                    Control::Response { proof, endpoint, process, session: peer.to_bits() };
                 self.greet(link, Handshake::Welcome, &response);
             }
             (
@@ -153,7 +161,8 @@ impl Engine {
             ) if self.secret.verifies(Prover::Caller, nonces, &proof) => {
                 let peer = self.peer_for(endpoint, Some(session)).0;
                 self.peers[peer.index()].links.push(link);
-                let _ = self.send(link, &Control::Welcome { process, session: peer.to_bits() }, &[]);
+                let _ =
+                    self.send(link, &Control::Welcome { process, session: peer.to_bits() }, &[]);
                 self.make_ready(link, peer, theirs, session);
             }
             (Handshake::Welcome, Control::Welcome { process: theirs, session }, Some(peer)) => {
@@ -174,7 +183,8 @@ impl Engine {
         };
         let name = self.ports[self.links[link.index as usize].port].instance.name();
         if self.strict {
-            let message = format!("HMEM_STRICT refuses to reach {peer} by {name} in place of {why}");
+            let message =
+                format!("HMEM_STRICT refuses to reach {peer} by {name} in place of {why}");
             self.lose(peer, Error::new(ErrorKind::Fallback, message));
         } else {
             log::warn!("{peer} is reached by {name} in place of {why}");

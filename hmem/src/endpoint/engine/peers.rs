@@ -77,7 +77,11 @@ impl Engine {
 
     /// The peer that this endpoint is, and whether it is new. An endpoint that closed us and
     /// called again is a new peer: its old links are about to end, and must not end the new ones.
-    pub(super) fn peer_for(&mut self, endpoint: EndpointId, session: Option<u64>) -> (PeerId, bool) {
+    pub(super) fn peer_for(
+        &mut self,
+        endpoint: EndpointId,
+        session: Option<u64>,
+    ) -> (PeerId, bool) {
         if let Some(&known) = self.by_endpoint.get(&endpoint)
             && self.peers[known.index()].session.zip(session).is_none_or(|(old, new)| old == new)
         {
@@ -129,7 +133,9 @@ impl Engine {
         let why = lost(provider, cause);
         let Some(link) = self.remove_link(id, &why) else { return };
         match (link.peer, link.phase) {
-            (None, _) => log::debug!("a {provider} link ended before it proved the secret: {cause}"),
+            (None, _) => {
+                log::debug!("a {provider} link ended before it proved the secret: {cause}")
+            }
             (Some(peer), Phase::Greeting(_)) => self.on_dial_failed(peer, provider, cause),
             (Some(peer), Phase::Ready(_)) if self.peers[peer.index()].links.is_empty() => {
                 self.lose(peer, why);

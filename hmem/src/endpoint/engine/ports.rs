@@ -95,7 +95,13 @@ impl Engine {
         }
     }
 
-    fn handle_rare(&mut self, port: usize, event: &Event, link: Option<LinkId>, bytes: Payload<'_>) {
+    fn handle_rare(
+        &mut self,
+        port: usize,
+        event: &Event,
+        link: Option<LinkId>,
+        bytes: Payload<'_>,
+    ) {
         let name = self.ports[port].instance.name();
         let error = || {
             let message = String::from_utf8_lossy(&bytes.to_owned::<8>()).into_owned();
@@ -157,7 +163,8 @@ impl Engine {
 
     /// Whether the memory is now out of every peer's reach. If not, call again.
     pub fn withdraw(&mut self, exposure: &Exposure) -> bool {
-        let outcome = self.ports.get_mut(exposure.port).map(|it| it.instance.deregister(exposure.id));
+        let outcome =
+            self.ports.get_mut(exposure.port).map(|it| it.instance.deregister(exposure.id));
         !matches!(outcome, Some(Err(error)) if error.status == Status::AGAIN)
     }
 

@@ -88,7 +88,13 @@ impl Engine {
 
     /// Returns false if the sender has overdrawn its credit.
     #[inline]
-    pub(super) fn on_eager(&mut self, link: LinkId, peer: PeerId, tag: u64, bytes: Payload) -> bool {
+    pub(super) fn on_eager(
+        &mut self,
+        link: LinkId,
+        peer: PeerId,
+        tag: u64,
+        bytes: Payload,
+    ) -> bool {
         let Some((slot, gate)) = self.posted.take(peer, tag) else {
             let within_credit = self.hold(link, bytes.len());
             self.unexpected.push(peer, tag, Arrival::Eager(link, bytes.to_owned()));

@@ -55,10 +55,9 @@ impl Engine {
         let Some(link) = clear.and_then(|peer| Some(peer.sending_on.as_ref()?.id)) else {
             return false;
         };
+        let Some(bytes) = host_bytes(buffer) else { return false };
         // SAFETY: the caller holds the buffer.
-        host_bytes(buffer).is_some_and(|bytes| {
-            matches!(unsafe { self.send_eager(link, tag, bytes) }, Ok(Eager::Sent))
-        })
+        matches!(unsafe { self.send_eager(link, tag, bytes) }, Ok(Eager::Sent))
     }
 
     /// # Safety
@@ -82,7 +81,12 @@ impl Engine {
         Ok(Eager::Sent)
     }
 
-    pub fn send_message(&mut self, peer: PeerId, from: &Buffer, message: Outgoing) -> Result<SlotId> {
+    pub fn send_message(
+        &mut self,
+        peer: PeerId,
+        from: &Buffer,
+        message: Outgoing,
+    ) -> Result<SlotId> {
         self.working_peer(peer)?;
         let slot = self.new_slot(Some(peer), Some(from.clone()));
         let transfer = self.next_transfer();
@@ -138,7 +142,8 @@ impl Engine {
                 }
                 Ok(Eager::Sent) => {
                     let len = self.slots[send.slot].buffer.as_ref().map_or(0, Buffer::len);
-                    let done = send.follows.unwrap_or(Completion::new(peer, tag, len, Route::EAGER));
+                    let done =
+                        send.follows.unwrap_or(Completion::new(peer, tag, len, Route::EAGER));
                     self.complete(send.slot, Ok(done));
                 }
                 Ok(Eager::Unfit) => self.announce(peer, send),

@@ -34,7 +34,8 @@ impl<T> Posted<T> {
     #[inline]
     pub fn push(&mut self, filter: Filter, value: T) -> usize {
         self.sequence += 1;
-        let node = self.nodes.insert(Node { filter, sequence: self.sequence, indexed: false, value });
+        let node =
+            self.nodes.insert(Node { filter, sequence: self.sequence, indexed: false, value });
         self.fresh.push(node);
         node
     }

@@ -12,7 +12,11 @@ use crate::memory::share::Withdrawal;
 pub(crate) enum Closing {
     /// Transfers that we serve or began are still using it.
     InUse(Option<Arc<Registration>>),
-    Withdrawing { exposures: Vec<Exposure>, mappings: Withdrawal, _memory: Arc<Layout> },
+    Withdrawing {
+        exposures: Vec<Exposure>,
+        mappings: Withdrawal,
+        _memory: Arc<Layout>,
+    },
 }
 
 impl Closing {
@@ -31,7 +35,11 @@ impl Job for Closing {
             match Arc::try_unwrap(registration) {
                 Ok(Registration { memory, export, exposures, .. }) => {
                     let exposures = exposures.into_iter().flatten().collect();
-                    *self = Self::Withdrawing { exposures, mappings: export.withdraw(), _memory: memory };
+                    *self = Self::Withdrawing {
+                        exposures,
+                        mappings: export.withdraw(),
+                        _memory: memory,
+                    };
                 }
                 Err(in_use) => *shared = Some(in_use),
             }

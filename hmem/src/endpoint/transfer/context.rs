@@ -75,7 +75,11 @@ impl Staged {
 
 /// How long the chunks of a transfer of `len` bytes are. A short one still gets several.
 pub(super) fn chunk_len(len: usize, on_gpu: bool) -> usize {
-    if on_gpu { DEVICE_CHUNK } else { (len / 4).next_power_of_two().clamp(SHORTEST_CHUNK, HOST_CHUNK) }
+    if on_gpu {
+        DEVICE_CHUNK
+    } else {
+        (len / 4).next_power_of_two().clamp(SHORTEST_CHUNK, HOST_CHUNK)
+    }
 }
 
 /// What outlives the jobs.
@@ -103,7 +107,12 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
-    pub(super) fn send_control(&mut self, id: JobId, control: &Control, inline: &[u8]) -> Result<()> {
+    pub(super) fn send_control(
+        &mut self,
+        id: JobId,
+        control: &Control,
+        inline: &[u8],
+    ) -> Result<()> {
         self.resources.moved = true;
         self.shared.lock().send(id.link, control, inline)
     }
@@ -130,7 +139,12 @@ impl Context<'_> {
     ///
     /// # Safety
     /// The memory is kept until the exposure has been withdrawn.
-    pub(super) unsafe fn expose(&self, link: &LinkInfo, memory: &Layout, access: u32) -> Result<Exposure> {
+    pub(super) unsafe fn expose(
+        &self,
+        link: &LinkInfo,
+        memory: &Layout,
+        access: u32,
+    ) -> Result<Exposure> {
         let (description, _dma_buf) = describe(memory, access)?;
         // SAFETY: the caller's promise.
         unsafe { self.shared.lock().expose(link.port, &description) }
@@ -152,7 +166,9 @@ impl Context<'_> {
     ) -> Result<u64> {
         self.resources.next_token += 1;
         let token = self.resources.next_token;
-        self.shared.lock().transfer(link, Transfer::new(0, direction, local.id, key, spans, token))?;
+        self.shared
+            .lock()
+            .transfer(link, Transfer::new(0, direction, local.id, key, spans, token))?;
         self.resources.transfers.insert(token, id);
         self.resources.moved = true;
         Ok(token)

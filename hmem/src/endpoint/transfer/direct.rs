@@ -21,7 +21,12 @@ pub(super) struct Direct {
 
 impl Direct {
     /// Starts one provider transfer for each pair of a local and a remote buffer.
-    pub fn start(operation: &Operation, link: &LinkInfo, id: JobId, context: &mut Context<'_>) -> Self {
+    pub fn start(
+        operation: &Operation,
+        link: &LinkInfo,
+        id: JobId,
+        context: &mut Context<'_>,
+    ) -> Self {
         let mut direct = Self::default();
         direct.failure = direct.start_transfers(operation, link, id, context).err();
         direct

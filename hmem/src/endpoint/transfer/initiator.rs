@@ -99,7 +99,10 @@ impl Initiator {
         self.stage = match route.via {
             Via::Loan | Via::Mapping => {
                 let Operation { key, memory, .. } = &self.operation;
-                Stage::Importing(route, context.import(&self.link, key.export(), memory.site.place()))
+                Stage::Importing(
+                    route,
+                    context.import(&self.link, key.export(), memory.site.place()),
+                )
             }
             Via::Provider => {
                 Stage::Direct(route, Direct::start(&self.operation, &self.link, self.id, context))
@@ -109,7 +112,12 @@ impl Initiator {
         Ok(None)
     }
 
-    fn ask_owner(&mut self, mut terms: Terms, route: Route, context: &mut Context<'_>) -> Result<State> {
+    fn ask_owner(
+        &mut self,
+        mut terms: Terms,
+        route: Route,
+        context: &mut Context<'_>,
+    ) -> Result<State> {
         let Operation { writes, memory, key, local, remote, .. } = &self.operation;
         let Some(claim) = serving::claim(&self.link, Need::Asking, remote.len()) else {
             return Ok(State::Starved(Need::Asking));
@@ -123,7 +131,8 @@ impl Initiator {
             true => Role::Sink { terms, offer: pushes.then_some(At::Inline) },
             false => Role::Source,
         };
-        let serve = Control::Serve { id: id.transfer, region: key.region(), ranges: remote.len(), role };
+        let serve =
+            Control::Serve { id: id.transfer, region: key.region(), ranges: remote.len(), role };
         context.send_control(id, &serve, &[])?;
         for ranges in remote.chunks(RANGES_PER_FRAME) {
             context.send(id, Step::Ranges(ranges.to_vec()));
@@ -142,7 +151,9 @@ impl Initiator {
     fn start_copy(&self, mapped: &Layout) -> Result<Copying> {
         let Operation { writes, memory, key, local, remote, .. } = &self.operation;
         if mapped.len() != key.len() {
-            return Err(Error::invalid("the key does not fit its region: pass on the region's key"));
+            return Err(Error::invalid(
+                "the key does not fit its region: pass on the region's key",
+            ));
         }
         let (ours, theirs) = (memory.select(local), mapped.select(remote));
         Ok(if *writes { Copying::start(theirs, ours) } else { Copying::start(ours, theirs) })
@@ -173,7 +184,9 @@ impl Initiator {
                 let route = *route;
                 match import.poll() {
                     Poll::Pending => return Ok(Some(State::Busy)),
-                    Poll::Ready(Ok(mapped)) => self.stage = Stage::Copying(route, self.start_copy(&mapped)?),
+                    Poll::Ready(Ok(mapped)) => {
+                        self.stage = Stage::Copying(route, self.start_copy(&mapped)?)
+                    }
                     Poll::Ready(Err(why)) => match why.kind() {
                         ErrorKind::Closed => return Err(region::closed()),
                         ErrorKind::PeerLost => return Err(why),
@@ -211,9 +224,12 @@ impl Initiator {
 
 impl Job for Initiator {
     fn hear(&mut self, signal: Signal, _: &mut Context<'_>) {
-        let untouched = self.detour.is_none() && matches!(self.stage, Stage::Choosing | Stage::Importing(..));
+        let untouched =
+            self.detour.is_none() && matches!(self.stage, Stage::Choosing | Stage::Importing(..));
         match (signal, &mut self.stage) {
-            (Signal::Transferred(_, outcome), Stage::Direct(_, direct)) => direct.transferred(outcome),
+            (Signal::Transferred(_, outcome), Stage::Direct(_, direct)) => {
+                direct.transferred(outcome)
+            }
             (Signal::Lost(why), _) => self.stopped = Some(why),
             (Signal::Cancel(why), _) if untouched => self.stopped = Some(why),
             _ => {}

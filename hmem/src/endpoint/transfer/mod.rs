@@ -91,7 +91,6 @@ impl Start {
 }
 
 /// What the engine leaves for the mover.
-#[expect(clippy::large_enum_variant, reason = "the queue is short and keeps its allocation")]
 pub(super) enum Work {
     Start(Start),
     Signal(JobId, Signal),
@@ -245,7 +244,8 @@ impl Mover {
                 }
             }
             Work::Lost(link, why) => {
-                let on_link: Vec<_> = self.jobs.keys().filter(|id| id.link == link).copied().collect();
+                let on_link: Vec<_> =
+                    self.jobs.keys().filter(|id| id.link == link).copied().collect();
                 on_link.into_iter().for_each(|id| self.tell(id, Signal::Lost(why.clone()), shared));
             }
             Work::Discard(garbage) => leavings.garbage.push(garbage),

@@ -47,10 +47,14 @@ impl Serving {
         registration.access.check(matches!(self.role, Role::Sink { .. }))?;
         let len = registration.memory.len();
         let total = self.ranges.iter().try_fold(0usize, |total, range| {
-            total.checked_add(range.len).filter(|sum| range.fits(len) && isize::try_from(*sum).is_ok())
+            total
+                .checked_add(range.len)
+                .filter(|sum| range.fits(len) && isize::try_from(*sum).is_ok())
         });
         match (total, &self.role) {
-            (None, _) => Err(Error::invalid(format!("a range lies outside the region's {len} bytes"))),
+            (None, _) => {
+                Err(Error::invalid(format!("a range lies outside the region's {len} bytes")))
+            }
             (Some(total), Role::Sink { terms, .. }) if terms.len != total => Err(nonsense()),
             // The region stays in use for as long as these bytes are.
             _ => Ok(registration.memory.select(&self.ranges).kept_by(registration.clone())),
@@ -76,7 +80,9 @@ impl Job for Serving {
     fn hear(&mut self, signal: Signal, _: &mut Context<'_>) {
         match signal {
             Signal::Lost(why) => self.lost = Some(why),
-            Signal::Step(Step::Ranges(more), _) if self.ranges.len() + more.len() <= self.expected => {
+            Signal::Step(Step::Ranges(more), _)
+                if self.ranges.len() + more.len() <= self.expected =>
+            {
                 self.ranges.extend(more);
             }
             signal if self.ranges.len() == self.expected => self.early.push(signal),

@@ -115,7 +115,8 @@ impl Sink {
     fn begin_attempt(&mut self, context: &mut Context<'_>) -> Result<Route> {
         let ours = Side { in_reach: self.in_reach, ..Side::at(self.memory.site.place())? };
         self.terms.gpu_hidden |= self.terms.source.is_hidden_from(ours);
-        self.terms.lacks_kernel |= Copying::lacks_kernel(&self.memory.site, self.memory.runs().all().len());
+        self.terms.lacks_kernel |=
+            Copying::lacks_kernel(&self.memory.site, self.memory.runs().all().len());
         let route = choose(&self.terms, ours, self.link.distance(), self.link.bulk());
         context.approve(&self.link, route, self.detour.as_ref())?;
         match (self.offer.take(), route.via) {
@@ -167,15 +168,19 @@ impl Sink {
                 if !self.reach_in_place(via, context)? {
                     range.len = range.len.min(chunk_len(self.terms.len, false));
                     let pool = staging::inbound().map_err(Setback::Final)?;
-                    let Some(taken) = Staged::take(&self.link, Need::Inbound, pool, range.len) else {
+                    let Some(taken) = Staged::take(&self.link, Need::Inbound, pool, range.len)
+                    else {
                         return Poll::Ready(Ok(false));
                     };
                     // SAFETY: a fetch keeps its chunk until its exposure has been withdrawn.
                     let exposed = unsafe { context.expose(&self.link, &taken.chunk.layout(), 0) };
-                    (staged, exposure, local) = (Some(taken), Some(exposed.map_err(Setback::Way)?), 0);
+                    (staged, exposure, local) =
+                        (Some(taken), Some(exposed.map_err(Setback::Way)?), 0);
                 }
-                let span = Span { local: local as u64, remote: started as u64, len: range.len as u64 };
-                let ours = exposure.as_ref().or(self.whole.as_ref()).ok_or(Setback::Final(nonsense()))?;
+                let span =
+                    Span { local: local as u64, remote: started as u64, len: range.len as u64 };
+                let ours =
+                    exposure.as_ref().or(self.whole.as_ref()).ok_or(Setback::Final(nonsense()))?;
                 context
                     .transfer((&self.link, self.id), Direction::READ, (ours, &key), &[span])
                     .map_or_else(|error| Stage::Read(Err(error)), Stage::Reading)
@@ -237,7 +242,11 @@ impl Sink {
         busy
     }
 
-    fn advance_fetch(&self, fetch: &mut Fetch, context: &mut Context<'_>) -> Poll<Result<(), Setback>> {
+    fn advance_fetch(
+        &self,
+        fetch: &mut Fetch,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), Setback>> {
         let taken = Step::Taken { attempt: self.attempt, offset: fetch.range.offset };
         match &mut fetch.stage {
             Stage::Reading(_) => return Poll::Pending,
@@ -268,9 +277,12 @@ impl Sink {
         self.import = None;
         let step = Step::Done(outcome.as_ref().copied().map_err(Into::into));
         // A source that has closed the link may have reused its memory while we were reading it.
-        let told = context.send_control(self.id, &Control::Step { id: self.id.transfer, step }, &[]);
+        let told =
+            context.send_control(self.id, &Control::Step { id: self.id.transfer, step }, &[]);
         State::Ended(match outcome {
-            Err(error) if error.kind() == ErrorKind::Closed => Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::Closed | ErrorKind::PeerLost) => {
+                Err(error)
+            }
             outcome => told.and(outcome),
         })
     }
@@ -288,7 +300,8 @@ impl Job for Sink {
             Signal::Step(Step::Abort(why), _) => self.fail(Setback::Final(why.into())),
             Signal::Lost(why) => self.setback = Some(Setback::Final(why)),
             Signal::Transferred(token, outcome) => {
-                let reading = |fetch: &&mut Fetch| matches!(fetch.stage, Stage::Reading(it) if it == token);
+                let reading =
+                    |fetch: &&mut Fetch| matches!(fetch.stage, Stage::Reading(it) if it == token);
                 if let Some(fetch) = self.fetches.iter_mut().find(reading) {
                     fetch.stage = Stage::Read(outcome);
                 }
@@ -303,10 +316,14 @@ impl Job for Sink {
         match &self.setback {
             None => {}
             Some(_) if !self.fetches.is_empty() => return waiting,
-            Some(Setback::Way(why)) if self.route.take().is_some_and(|it| self.terms.ruled_out.add(it.via)) => {
+            Some(Setback::Way(why))
+                if self.route.take().is_some_and(|it| self.terms.ruled_out.add(it.via)) =>
+            {
                 (self.detour, self.setback) = (Some(why.clone()), None);
             }
-            Some(Setback::Way(why) | Setback::Final(why)) => return self.finish(Err(why.clone()), context),
+            Some(Setback::Way(why) | Setback::Final(why)) => {
+                return self.finish(Err(why.clone()), context);
+            }
         }
         let route = match (self.route, self.gate.poll()) {
             (Some(route), _) => Ok(route),

@@ -59,7 +59,12 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(link: Arc<LinkInfo>, id: JobId, memory: Layout, claim: Option<Claim>) -> Self {
+    pub(super) fn new(
+        link: Arc<LinkInfo>,
+        id: JobId,
+        memory: Layout,
+        claim: Option<Claim>,
+    ) -> Self {
         Self {
             link,
             id,
@@ -108,7 +113,8 @@ impl Source {
             _ => (!memory.site.is_gpu() && link.bulk() == Bulk::Works).then_some(Via::Provider),
         };
         let port = link.port;
-        let mut source = Self { gate, ticket, retractable: true, ..Self::new(link, id, memory, None) };
+        let mut source =
+            Self { gate, ticket, retractable: true, ..Self::new(link, id, memory, None) };
         // SAFETY: the job withdraws the exposure before it ends.
         let expose = |memory: &Memory| unsafe { engine.expose(port, memory) };
         let offer = via.and_then(|via| source.whole_memory(via, expose).ok());
@@ -179,7 +185,8 @@ impl Source {
                     let (port, shared) = (self.link.port, context.shared);
                     // SAFETY: the job withdraws the exposure before it ends.
                     let expose = |memory: &Memory| unsafe { shared.lock().expose(port, memory) };
-                    let (at, range) = (self.whole_memory(via, expose)?, Range { offset, len: total });
+                    let (at, range) =
+                        (self.whole_memory(via, expose)?, Range { offset, len: total });
                     context.send(self.id, Step::Piece { attempt: self.attempt, range, at });
                     self.next = None;
                     break;
@@ -254,7 +261,8 @@ impl Source {
         };
         let step = Step::Piece { attempt: self.attempt, range, at };
         // If this fails, the job hears of the link's end.
-        let _ = context.send_control(self.id, &Control::Step { id: self.id.transfer, step }, &inline);
+        let _ =
+            context.send_control(self.id, &Control::Step { id: self.id.transfer, step }, &inline);
         Ok(())
     }
 
@@ -295,7 +303,8 @@ impl Job for Source {
             }
             Signal::Lost(why) => self.outcome = Some(Err(why)),
             Signal::Cancel(_) if std::mem::take(&mut self.retractable) => {
-                let _ = context.send_control(self.id, &Control::Retract { id: self.id.transfer }, &[]);
+                let _ =
+                    context.send_control(self.id, &Control::Retract { id: self.id.transfer }, &[]);
             }
             _ => {}
         }
@@ -323,7 +332,9 @@ impl Job for Source {
         }
         self.present_pieces(context);
         match short_of {
-            _ if busy || self.presented < self.pieces.len() || !self.retired.is_empty() => State::Busy,
+            _ if busy || self.presented < self.pieces.len() || !self.retired.is_empty() => {
+                State::Busy
+            }
             Some(need) => State::Starved(need),
             None => State::Idle,
         }

@@ -12,7 +12,7 @@ use crate::memory::{Chunk, copy_host, staging};
 use crate::{Error, ErrorKind, Result};
 
 /// A driver copy costs about as much as a launch, so the kernel wins from this many blocks on...
-pub(super) const KERNEL_FROM: usize = 3;
+pub(super) const KERNEL_FROM: usize = 2;
 /// ...unless they are so long that the call's cost does not matter.
 const KERNEL_BELOW_MEAN: usize = 16 << 20;
 /// Blocks to a batch. The driver's are few, since a call blocks once its queue is full.

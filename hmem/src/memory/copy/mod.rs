@@ -29,7 +29,7 @@ const INLINE: usize = 256 << 10;
 /// A copy under way. It must be polled to finish, and dropping it waits for the hardware.
 pub(crate) enum Copying {
     Ended(Result<()>),
-    Device(DeviceCopy),
+    Device(Box<DeviceCopy>),
     Relay(Box<Relay>),
     Parallel(ParallelCopy),
 }
@@ -82,11 +82,16 @@ impl Copying {
     /// Both sides are the host's, or one driver serves.
     fn one_step(to: Layout, from: Layout) -> Self {
         if to.len() != 0 && (to.site.is_gpu() || from.site.is_gpu()) {
-            return DeviceCopy::start(to, from).map_or_else(|e| Self::Ended(Err(e)), Self::Device);
+            return match DeviceCopy::start(to, from) {
+                Ok(copy) => Self::Device(Box::new(copy)),
+                Err(error) => Self::Ended(Err(error)),
+            };
         }
         // SAFETY: the layouts are live host memory. `memcpy` is foreign code to us, so ranges
         // that a user let overlap give mixed bytes at worst.
-        to.runs().pair(from.runs(), |block| unsafe { copy_host(block.to as _, block.from as _, block.len) });
+        to.runs().pair(from.runs(), |block| unsafe {
+            copy_host(block.to as _, block.from as _, block.len)
+        });
         Self::Ended(Ok(()))
     }
 

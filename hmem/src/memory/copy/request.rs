@@ -89,7 +89,6 @@ impl Drop for CopyRequest {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "it lives in one allocation anyway")]
 enum Task {
     Waiting(Gate, Option<(Layout, Layout)>),
     Running(Copying),

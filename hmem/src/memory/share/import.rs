@@ -1,5 +1,6 @@
 //! Mapping other processes' exports. One thread for each exporter does the slow part.
 
+use std::collections::hash_map::Entry;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -93,13 +94,13 @@ impl Exporter {
         static NEXT_LEASE: AtomicU64 = AtomicU64::new(0);
         // Held throughout, so that a thread which is ending cannot miss this lease.
         let mut exporters = EXPORTERS.get().lock();
-        if !exporters.contains_key(&process) {
+        if let Entry::Vacant(vacancy) = exporters.entry(process) {
             let channel = Channel::connect(process)?;
             let exporter = Arc::new(Self { channel, leases: Mutex::default() });
             let (thread, listener) = (std::thread::Builder::new(), exporter.clone());
             let started = thread.name("hmem-import".into()).spawn(move || listener.listen(process));
             started.map_err(|cause| Error::system("start a thread", cause))?;
-            exporters.insert(process, exporter);
+            vacancy.insert(exporter);
         }
         let (exporter, lease) = (&exporters[&process], NEXT_LEASE.fetch_add(1, Ordering::Relaxed));
         exporter.leases.lock().insert(lease, Arc::downgrade(import));
