@@ -7,7 +7,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// Each vendor's name, hmem's setting for its library, and the file that simulates it.
-const VENDORS: [(&str, &str, &str); 1] = [("cuda", "HMEM_CUDA_LIBRARY", "libhmem_sim_cuda.so")];
+const VENDORS: [(&str, &str, &str); 2] = [
+    ("cuda", "HMEM_CUDA_LIBRARY", "libhmem_sim_cuda.so"),
+    ("rocm", "HMEM_ROCM_LIBRARY", "libhmem_sim_hip.so"),
+];
 
 /// The simulated driver of a vendor, such as `cuda` or `rocm`.
 ///

@@ -2,18 +2,9 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
-use hmem_sim_model::{Fault, Gpu, Handle, Out, Result, ensure, exports, machine};
+use hmem_sim_model::{Fault, Gpu, Handle, Out, Result, device, ensure, exports, gpu, machine};
 
 use crate::{current, in_context, pop, push, started};
-
-pub fn device(ordinal: c_int) -> Result<usize> {
-    machine()?.device(ordinal)
-}
-
-fn gpu(ordinal: c_int) -> Result<Gpu> {
-    let device = device(ordinal)?;
-    Ok(machine()?.gpus[device])
-}
 
 fn attribute(gpu: Gpu, attribute: c_int) -> Result<c_int> {
     Ok(match attribute {

@@ -12,12 +12,14 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use hmem_sim_model::{self as model, Fault, Handle, Out, Profile, Result, Stream};
-use hmem_sim_model::{ensure, exports, machine};
+use hmem_sim_model::{ensure, exports, machine, status};
 
 const PROFILE: Profile = Profile {
     vendor: 0,
     visibility: &["CUDA_VISIBLE_DEVICES"],
     granularity: 2 << 20,
+    alignment: 512,
+    stalls_freeze: true,
     uploads_return_early: true,
 };
 
@@ -29,10 +31,6 @@ static ON_LOAD: extern "C" fn() = {
     }
     on_load
 };
-
-fn status(name: &str, body: impl FnOnce() -> Result) -> c_int {
-    model::injected(name).unwrap_or_else(|| body().map_or_else(|fault| fault as c_int, |()| 0))
-}
 
 /// For the calls that need a started driver.
 fn started(name: &str, body: impl FnOnce() -> Result) -> c_int {

@@ -83,6 +83,13 @@ exports! { in_context;
     fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, len: usize, on: Handle) {
         copy(Side::Device(to), Side::Device(from), len, Some(on))
     }
+    fn cuMemcpyPeerAsync(
+        to: usize, to_context: Handle, from: usize, from_context: Handle, len: usize, on: Handle,
+    ) {
+        machine()?.device_of(to_context)?;
+        machine()?.device_of(from_context)?;
+        copy(Side::Device(to), Side::Device(from), len, Some(on))
+    }
     fn cuMemsetD8_v2(to: usize, value: u8, count: usize) {
         model::fill(stream(0), to, &[value], count, true)
     }
@@ -97,7 +104,7 @@ exports! { in_context;
     }
 
     fn cuIpcGetMemHandle(handle: Out<IpcHandle>, address: usize) {
-        handle.set(machine()?.export(address)?)
+        handle.set(machine()?.export(address, |kind| kind == Kind::Plain)?)
     }
     fn cuIpcOpenMemHandle(address: Out<usize>, handle: IpcHandle, flags: c_uint) {
         open(address, handle, flags)
@@ -111,11 +118,10 @@ exports! { in_context;
     ) {
         const DMA_BUF: c_uint = 1;
         let machine = machine()?;
-        let is_for_rdma = match machine.region(address).map(|region| region.kind) {
-            Some(Kind::Plain) => true,
-            Some(Kind::Mapped(physical)) => machine.physical(physical)?.is_for_rdma,
-            _ => false,
-        };
+        let is_for_rdma = machine.regions_in(address, len).all(|region| match region.kind {
+            Kind::Mapped(physical) => machine.physical(physical).is_ok_and(|it| it.is_for_rdma),
+            kind => kind == Kind::Plain,
+        });
         ensure(is_for_rdma && kind == DMA_BUF && flags <= 1, Fault::InvalidValue)?;
         descriptor.set(machine.dma_buf_of(address, len)?.into_raw_fd())
     }

@@ -2,9 +2,10 @@
 
 use std::ffi::{c_int, c_uint};
 
-use hmem_sim_model::{Fault, Kind, Machine, Out, Region, Result, ensure, exports, list, machine};
+use hmem_sim_model::{Access, Fault, Kind, Machine, Out, Region, Result};
+use hmem_sim_model::{ensure, exports, list, machine};
 
-use crate::{in_context, started};
+use crate::{current, in_context, started};
 
 /// The reference calls some attributes booleans. The driver writes four bytes for those too.
 enum Value {
@@ -17,8 +18,12 @@ fn attribute(machine: &Machine, which: c_uint, address: usize) -> Result<Value> 
     let int = |of: &dyn Fn(&Region) -> c_int| Value::Int(region.map_or(0, of));
     let long = |of: &dyn Fn(&Region) -> usize| Value::Long(region.map_or(0, of));
     let physical = machine.physical_at(address).and_then(|handle| machine.physical(handle)).ok();
-    // For VMM memory the range is the whole reservation, and the mapping one chunk of it.
-    let range = |it: &Region| machine.reservation(address).unwrap_or(it.base..it.base + it.len);
+    // For VMM memory the range is the whole reservation, holes included, and the mapping one
+    // chunk. For other memory the mapping is the larger block that it was cut from.
+    let extent = region.map_or(0..0, |it| it.base..it.base + it.len);
+    let range = machine.reservation(address).unwrap_or(extent.clone());
+    let unit = machine.granularity();
+    let mapping = extent.start / unit * unit..extent.end.next_multiple_of(unit);
     Ok(match which {
         CONTEXT => long(&|it| it.context.unwrap_or(0)),
         MEMORY_TYPE => int(&|it| if it.is_host() { 1 } else { 2 }),
@@ -29,16 +34,16 @@ fn attribute(machine: &Machine, which: c_uint, address: usize) -> Result<Value> 
         IS_MANAGED => int(&|it| (it.kind == Kind::Managed).into()),
         DEVICE_ORDINAL => Value::Int(region.map_or(-2, |it| it.device as c_int)),
         IS_LEGACY_IPC_CAPABLE => int(&|it| (it.kind == Kind::Plain).into()),
-        RANGE_START => long(&|it| range(it).start),
-        RANGE_SIZE => long(&|it| range(it).len()),
+        RANGE_START => Value::Long(range.start),
+        RANGE_SIZE => Value::Long(range.len()),
         MAPPED => int(&|_| 1),
         ALLOWED_HANDLE_TYPES => long(&|_| physical.is_some_and(|it| it.is_shareable).into()),
         IS_RDMA_CAPABLE => {
             int(&|it| physical.map_or(it.kind == Kind::Plain, |it| it.is_for_rdma).into())
         }
         POOL => long(&|it| if let Kind::Pool(pool) = it.kind { pool } else { 0 }),
-        MAPPING_SIZE => long(&|it| it.len),
-        MAPPING_BASE => long(&|it| it.base),
+        MAPPING_SIZE => Value::Long(mapping.len()),
+        MAPPING_BASE => Value::Long(mapping.start),
         _ => return Err(Fault::InvalidValue),
     })
 }
@@ -88,6 +93,8 @@ exports! { in_context;
     fn cuMemGetAddressRange_v2(base: Out<usize>, len: Out<usize>, address: usize) {
         let machine = machine()?;
         let region = machine.region(address).ok_or(Fault::NotFound)?;
+        let is_shut = machine.access(address, machine.device_of(current())?) == Ok(Access::None);
+        ensure(!is_shut, Fault::NotFound)?;
         base.offer(region.base);
         len.offer(region.len);
         Ok(())

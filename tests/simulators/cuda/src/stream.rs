@@ -88,9 +88,7 @@ exports! { started;
     }
 
     fn cuThreadExchangeStreamCaptureMode(mode: Option<&mut c_uint>) {
-        let mode = mode.ok_or(Fault::InvalidValue)?;
-        *mode = model::exchange_capture_mode((*mode).try_into()?) as c_uint;
-        Ok(())
+        model::exchange_capture_mode(mode.ok_or(Fault::InvalidValue)?)
     }
     fn cuStreamBeginCapture_v2(on: Handle, mode: c_uint) {
         machine()?.begin_capture(stream(on), mode.try_into()?)

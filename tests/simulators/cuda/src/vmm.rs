@@ -4,9 +4,8 @@ use std::ffi::{c_int, c_uint};
 use std::os::fd::IntoRawFd;
 
 use hmem_sim_model::layouts::{DESCRIPTOR, Grant, Location, PoolProperties, Properties};
-use hmem_sim_model::{Fault, Handle, Out, ensure, exports, list, machine};
+use hmem_sim_model::{Fault, Handle, Out, device, ensure, exports, list, machine};
 
-use crate::device::device;
 use crate::{started, stream};
 
 exports! { started;
@@ -52,6 +51,7 @@ exports! { started;
     }
     fn cuMemExportToShareableHandle(to: Out<c_int>, physical: Handle, kind: c_uint, flags: u64) {
         ensure(kind == DESCRIPTOR && flags == 0, Fault::InvalidValue)?;
+        ensure(machine()?.physical(physical)?.is_shareable, Fault::InvalidValue)?;
         to.set(machine()?.export_physical(physical)?.into_raw_fd())
     }
     fn cuMemImportFromShareableHandle(made: Out<Handle>, descriptor: usize, kind: c_uint) {

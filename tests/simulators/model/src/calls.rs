@@ -49,10 +49,12 @@ impl Out<c_char> {
     /// Stores as much of `text` as fits in `room` bytes, with a final zero.
     pub fn set_text(&self, text: &str, room: c_int) -> Result {
         ensure(room > 0, Fault::InvalidValue)?;
-        let bytes = text.bytes().take(room as usize - 1).chain([0]);
-        bytes
-            .enumerate()
-            .try_for_each(|(at, byte)| Out(self.0.wrapping_add(at)).set(byte as c_char))
+        self.set_bytes(text.bytes().take(room as usize - 1).chain([0]))
+    }
+
+    /// Stores bytes, for which the caller has made room.
+    pub fn set_bytes(&self, bytes: impl Iterator<Item = u8>) -> Result {
+        bytes.enumerate().try_for_each(|(at, byte)| Out(self.0.wrapping_add(at)).set(byte as _))
     }
 }
 
@@ -115,6 +117,11 @@ pub fn injected(name: &str) -> Option<c_int> {
     function.calls += 1;
     let failure = function.failures.iter().find(|(calls, _)| calls.contains(&function.calls));
     failure.map(|&(_, code)| code)
+}
+
+/// Runs a call unless it must fail, for a front end whose codes are those of [`Fault`].
+pub fn status(name: &str, body: impl FnOnce() -> Result) -> c_int {
+    injected(name).unwrap_or_else(|| body().map_or_else(|fault| fault as c_int, |()| 0))
 }
 
 #[unsafe(no_mangle)]

@@ -59,9 +59,10 @@ thread_local! {
     static THREAD_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::Global) };
 }
 
-/// Sets the calling thread's mode, and gives the one it had.
-pub fn exchange_capture_mode(mode: CaptureMode) -> CaptureMode {
-    THREAD_MODE.replace(mode)
+/// Swaps the calling thread's mode with the one whose number is given.
+pub fn exchange_capture_mode(mode: &mut u32) -> Result {
+    *mode = THREAD_MODE.replace((*mode).try_into()?) as u32;
+    Ok(())
 }
 
 impl Machine {

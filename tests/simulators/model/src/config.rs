@@ -13,6 +13,10 @@ pub struct Profile {
     pub visibility: &'static [&'static str],
     /// The unit of physical memory and of mappings in virtual memory management.
     pub granularity: usize,
+    /// How far apart small allocations are.
+    pub alignment: usize,
+    /// Whether no event of a context completes while one of its calls [stalls](crate::stall).
+    pub stalls_freeze: bool,
     /// Whether a blocking copy from pageable memory may return before its last bytes arrive.
     pub uploads_return_early: bool,
 }

@@ -75,7 +75,12 @@ impl Machine {
 pub fn query_event(event: Handle) -> Result {
     let mut machine = machine()?;
     let Some((mark, was_asked)) = machine.ask(event)? else { return Ok(()) };
-    ensure(machine.is_reached(mark) || (was_asked && machine.advance(mark)), Fault::NotReady)
+    let context = machine.event(event)?.context;
+    let is_frozen = machine.profile.stalls_freeze && machine.stalled.contains(&context);
+    ensure(
+        machine.is_reached(mark) || (was_asked && !is_frozen && machine.advance(mark)),
+        Fault::NotReady,
+    )
 }
 
 /// Waits for an event.

@@ -30,13 +30,13 @@ mod transfer;
 mod vmm;
 mod work;
 
-pub use calls::{Out, injected, list, text};
+pub use calls::{Out, injected, list, status, text};
 pub use capture::{CaptureMode, CaptureStatus, exchange_capture_mode};
 pub use config::{Gpu, Profile, setting};
 pub use event::{query_event, synchronize_event};
 pub use fault::{Fault, Result, ensure, violation};
 pub use kernel::{COPY_KERNEL, load_module};
-pub use machine::{Handle, Machine, is_started, machine, start};
+pub use machine::{Handle, Machine, device, gpu, is_started, machine, start};
 pub use memory::{Kind, Region, free};
 pub use sharing::IpcHandle;
 pub use space::PAGE;

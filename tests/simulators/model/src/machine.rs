@@ -43,6 +43,8 @@ pub struct Machine {
     pub(crate) graphs: BTreeMap<Handle, Vec<Work>>,
     pub(crate) modules: BTreeMap<Handle, Module>,
     pub(crate) functions: BTreeMap<Handle, Function>,
+    /// One entry for each call that is stalling a context.
+    pub(crate) stalled: Vec<Handle>,
     last_handle: Handle,
 }
 
@@ -87,6 +89,16 @@ pub fn machine() -> Result<MutexGuard<'static, Machine>> {
     Ok(machine.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
+/// Checks a caller's ordinal.
+pub fn device(ordinal: i32) -> Result<usize> {
+    machine()?.device(ordinal)
+}
+
+/// The device with a caller's ordinal.
+pub fn gpu(ordinal: i32) -> Result<Gpu> {
+    device(ordinal).and_then(|device| Ok(machine()?.gpus[device]))
+}
+
 /// Waits until `is_over`, with the state unlocked between tries.
 pub(crate) fn wait_until(mut is_over: impl FnMut(&mut Machine) -> bool) -> Result {
     while !is_over(&mut *machine()?) {
@@ -125,6 +137,7 @@ impl Machine {
             graphs: BTreeMap::new(),
             modules: BTreeMap::new(),
             functions: BTreeMap::new(),
+            stalled: Vec::new(),
             // Past 32 bits, to catch a caller that cuts handles short, and apart for each vendor.
             last_handle: (usize::from(profile.vendor) + 1) << 36,
         };

@@ -79,9 +79,14 @@ impl Machine {
         (address < region.end()).then_some(region)
     }
 
+    /// The regions that overlap a range, the highest first.
+    pub fn regions_in(&self, address: usize, len: usize) -> impl Iterator<Item = &Region> {
+        let before_end = self.regions.range(..address.saturating_add(len)).rev();
+        before_end.map(|(_, region)| region).take_while(move |region| region.end() > address)
+    }
+
     pub(crate) fn overlaps_region(&self, address: usize, len: usize) -> bool {
-        let last_before_end = self.regions.range(..address.saturating_add(len)).next_back();
-        last_before_end.is_some_and(|(_, region)| region.end() > address)
+        self.regions_in(address, len).next().is_some()
     }
 
     fn add_region(&mut self, base: usize, len: usize, kind: Kind, device: usize) -> &mut Region {
@@ -112,7 +117,8 @@ impl Machine {
         kind: Kind,
         storage: Arc<Storage>,
     ) -> Result<&mut Region> {
-        let base = base.map_or_else(|| self.space.take(len, PAGE), Ok)?;
+        let alignment = if len < 1 << 20 { self.profile.alignment } else { PAGE };
+        let base = base.map_or_else(|| self.space.take(len, alignment), Ok)?;
         let region = self.add_region(base, len, kind, storage.device);
         region.bytes = storage.mapping.address;
         region.storage = Some(storage);
@@ -169,7 +175,7 @@ impl Machine {
         self.regions.remove(&base);
         self.regions.remove(&region.device_base);
         if !matches!(region.kind, Kind::Mapped(_)) {
-            self.space.give_back(region.device_base / PAGE * PAGE);
+            self.space.give_back(region.device_base);
         }
     }
 
@@ -204,7 +210,9 @@ pub fn free(base: usize, accepts: impl Fn(Kind) -> bool) -> Result {
         return Ok(());
     }
     let region = region.clone();
-    state.refuse_during_capture()?;
+    if region.kind != Kind::Imported {
+        state.refuse_during_capture()?;
+    }
     drop(state);
     if let Some(context) = region.context {
         stall(context)?;

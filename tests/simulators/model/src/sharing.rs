@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use rustix::fs::MemfdFlags;
 
 use crate::storage::number_at;
+use crate::work::{move_bytes, span};
 use crate::{Fault, Handle, Kind, Machine, PAGE, Result, ensure};
 
 /// Names an allocation to other processes, in the 64 bytes that every vendor uses.
@@ -38,9 +40,9 @@ impl IpcHandle {
 }
 
 impl Machine {
-    /// A handle for the whole of the plain allocation that holds an address.
-    pub fn export(&self, address: usize) -> Result<IpcHandle> {
-        let region = self.region(address).filter(|region| region.kind == Kind::Plain);
+    /// A handle for the whole of the allocation that holds an address, if `accepts` its kind.
+    pub fn export(&self, address: usize, accepts: impl Fn(Kind) -> bool) -> Result<IpcHandle> {
+        let region = self.region(address).filter(|region| accepts(region.kind));
         let region = region.ok_or(Fault::InvalidValue)?;
         let storage = region.storage.as_ref().ok_or(Fault::InvalidValue)?;
         let handle = IpcHandle {
@@ -61,7 +63,6 @@ impl Machine {
         let device = self.device_of(context)?;
         ensure(handle.check == handle.expected_check(), Fault::InvalidValue)?;
         ensure(handle.process != u64::from(std::process::id()), Fault::InvalidContext)?;
-        self.refuse_during_capture()?;
         let link = format!("/proc/{}/fd/{}", handle.process, handle.descriptor);
         // Checked before opening, as the descriptor of freed memory may by now be any file.
         ensure(number_at(&link) == Some(handle.number), Fault::InvalidHandle)?;
@@ -101,18 +102,19 @@ impl Machine {
         if let Ok((file, 0)) = self.dma_buf_around(address, len) {
             return Ok(file);
         }
-        self.dma_buf_around(address, 1)?;
-        // The last page may reach past the length that the caller allocated.
-        let spans = self.spans(address, len - (PAGE - 1), |_| true).ok_or(Fault::InvalidValue)?;
+        let mut pages = (address..address.saturating_add(len)).step_by(PAGE);
+        ensure(pages.all(|page| self.overlaps_region(page, PAGE)), Fault::InvalidValue)?;
         let file = rustix::fs::memfd_create("simulated-dma-buf", MemfdFlags::empty())?;
-        for span in spans {
-            let (mut next, end) = (span.start, span.end.next_multiple_of(PAGE));
-            while next < end {
-                // SAFETY: storage is mapped in whole pages, and the lock keeps it so.
-                let written = unsafe { libc::write(file.as_raw_fd(), next as _, end - next) };
-                next += usize::try_from(written).map_err(|_| Fault::OperatingSystem)?;
-            }
+        rustix::fs::ftruncate(&file, len as u64)?;
+        let file = File::from(file);
+        for region in self.regions_in(address, len) {
+            let start = address.max(region.base);
+            let mut bytes = vec![0; region.end().min(address + len) - start];
+            let from = span(region.bytes + (start - region.base), bytes.len());
+            move_bytes(&span(bytes.as_mut_ptr() as usize, bytes.len()), &from);
+            let written = file.write_all_at(&bytes, (start - address) as u64);
+            written.map_err(|_| Fault::OperatingSystem)?;
         }
-        Ok(file)
+        Ok(file.into())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::storage::Mapping;
 use crate::{Fault, Result};
 
-/// The unit in which device addresses and memory are given out.
+/// The unit in which device memory is given out.
 pub const PAGE: usize = 4096;
 
 pub(crate) struct Space {
@@ -29,7 +29,7 @@ impl Space {
         let limit = self.whole.address + self.whole.len;
         let mut gap = self.whole.address;
         for (&next, &end) in self.taken.iter().chain(Some((&limit, &limit))) {
-            let start = gap.next_multiple_of(alignment.max(PAGE));
+            let start = gap.next_multiple_of(alignment);
             if start.saturating_add(len) <= next {
                 self.taken.insert(start, start + len);
                 return Ok(start);
@@ -39,7 +39,10 @@ impl Space {
         Err(Fault::OutOfMemory)
     }
 
-    pub fn give_back(&mut self, start: usize) {
-        self.taken.remove(&start);
+    /// Gives back the range that holds an address.
+    pub fn give_back(&mut self, address: usize) {
+        if let Some((&start, _)) = self.taken.range(..=address).next_back() {
+            self.taken.remove(&start);
+        }
     }
 }

@@ -212,6 +212,13 @@ pub fn synchronize_context(context: Handle) -> Result {
 /// Waits for whatever holds a context's streams back, as a real call that waits for an idle
 /// device would. Work after that stays queued, because no vendor promises the wait.
 pub fn stall(context: Handle) -> Result {
-    let marks = machine()?.last_marks_of(|queue, work| queue.context == context && work.can_hold());
-    marks.into_iter().try_for_each(wait_for)
+    let mut state = machine()?;
+    let marks = state.last_marks_of(|queue, work| queue.context == context && work.can_hold());
+    state.stalled.push(context);
+    drop(state);
+    marks.into_iter().try_for_each(wait_for)?;
+    let mut state = machine()?;
+    let entry = state.stalled.iter().position(|&stalled| stalled == context);
+    state.stalled.swap_remove(entry.expect("it was added above"));
+    Ok(())
 }

@@ -125,12 +125,10 @@ impl Machine {
         Ok(())
     }
 
-    /// A descriptor for physical memory that this process made to be shared.
+    /// A descriptor for physical memory that this process made.
     pub fn export_physical(&self, handle: Handle) -> Result<OwnedFd> {
-        ensure(self.physical(handle)?.is_shareable, Fault::InvalidValue)?;
         let storage = self.physical(handle)?.storage.upgrade().ok_or(Fault::InvalidValue)?;
-        // Not close-on-exec, which no vendor promises.
-        Ok(rustix::io::dup(storage.file.as_ref().ok_or(Fault::InvalidValue)?)?)
+        Ok(rustix::io::fcntl_dupfd_cloexec(storage.file.as_ref().ok_or(Fault::InvalidValue)?, 0)?)
     }
 
     /// The physical memory behind a descriptor, which stays the caller's.
