@@ -1,1 +1,23 @@
-//! What the tests of the public interface share.
+//! What the tests of hmem's public interface share.
+//!
+//! A test's body runs in fresh processes ([`Job`]), because drivers, settings and limits belong to
+//! a process. Both processes of a pair run the same body and keep in step over a [`Link`]. A body
+//! fails if it panics, outlasts its deadline, or leaves a logged warning unclaimed.
+
+mod application;
+mod bytes;
+mod job;
+mod link;
+mod logs;
+mod machine;
+mod paths;
+mod session;
+
+pub use application::*;
+pub use bytes::*;
+pub use job::*;
+pub use link::*;
+pub use logs::*;
+pub use machine::*;
+pub use paths::*;
+pub use session::*;

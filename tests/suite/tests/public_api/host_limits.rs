@@ -1,0 +1,123 @@
+//! Hosts that deny cross-memory attach or are short of shared memory.
+
+use std::process::Command;
+
+use hmem::{Allocator, Buffer, Endpoint, Path, Place};
+use hmem_suite::*;
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+/// Makes cross-memory attach fail on every thread, as container runtimes do.
+fn deny_cross_memory_attach() {
+    let step = |code: u32, jt, k| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    let if_call = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(if_call, 2, libc::SYS_process_vm_readv as u32),
+        step(if_call, 1, libc::SYS_process_vm_writev as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_TSYNC);
+    // SAFETY: `filter` and its steps are live for the call.
+    assert_eq!(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const filter) }, 0);
+}
+
+fn assert_falls_back_and_warns_once(session: &Session) {
+    let arena = blank(3 * MIB + GUARDS, Place::Host);
+    for (len, operation) in pairs(&[3 * MIB, LARGE], &Operation::ALL) {
+        let way = session.carry(operation, &arena, len);
+        way.assert_fell_to(Path::HostStaged);
+        assert_mentions(&way.reason, "cross-memory attach");
+    }
+    assert_warned_once(session.link, "cross-memory attach");
+}
+
+#[test]
+fn data_arrives_when_cross_memory_attach_is_denied_from_the_start() {
+    Job::host_only().pair(|link| {
+        deny_cross_memory_attach();
+        assert_falls_back_and_warns_once(&Session::open(link, Route::Shm));
+
+        let strict = Session::open_with(link, Route::Shm, &[("HMEM_STRICT", "1")]);
+        for operation in Operation::ALL {
+            let refusal = strict.refused(operation, &blank(LARGE, Place::Host));
+            assert_mentions(&refusal, "cross-memory attach");
+        }
+    });
+}
+
+#[test]
+fn data_arrives_when_cross_memory_attach_is_denied_midway() {
+    // Each operation in turn is the one that meets the denial.
+    for first in Operation::ALL {
+        Job::host_only().pair(|link| {
+            let session = Session::open(link, Route::Shm);
+            session.assert_usable();
+            deny_cross_memory_attach();
+            link.meet();
+            let arena = blank(LARGE + GUARDS, Place::Host);
+            session.carry(first, &arena, LARGE).assert_fell_to(Path::HostStaged);
+            assert_falls_back_and_warns_once(&session);
+        });
+    }
+}
+
+#[test]
+fn a_tiny_dev_shm_does_no_harm() {
+    let script = r#"mount -t tmpfs -o size=4k tiny /dev/shm && exec "$0" "$@""#;
+    let launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", script];
+    let trial = Command::new(launcher[0]).args(&launcher[1..]).arg("true").output();
+    if !trial.is_ok_and(|trial| trial.status.success()) {
+        return skip_for_missing_tool(
+            "`unshare --map-root-user --mount` cannot mount a tmpfs here",
+        );
+    }
+    Job::host_only().through(&launcher).pair(|link| {
+        let session = Session::open(link, Route::Shm);
+        let arena = Buffer::alloc_with(4 * MIB + GUARDS, Place::Host, Allocator::Shared).unwrap();
+        for (operation, len) in pairs(&Operation::ALL, &[100, 4 * MIB]) {
+            session.carry(operation, &arena, len);
+        }
+        // Separate user namespaces also deny cross-memory attach.
+        take_warnings().iter().for_each(|text| assert_mentions(text, "cross-memory attach"));
+    });
+}
+
+#[test]
+fn a_small_limit_on_file_size_gives_a_fallback_or_the_size_needed() {
+    Job::host_only().pair(|link| {
+        let limit = Some(16 * KIB as u64);
+        setrlimit(Resource::Fsize, Rlimit { current: limit, maximum: limit }).unwrap();
+        let names_a_size = |text: &str| {
+            assert_mentions(text, "ulimit -f");
+            assert!(text.contains(|c: char| c.is_ascii_digit()), "{text}");
+        };
+        let Err(error) = Buffer::alloc_with(MIB, Place::Host, Allocator::Shared) else {
+            panic!("shared memory grew past the limit")
+        };
+        names_a_size(&error.to_string());
+
+        // With every provider allowed, one of them serves.
+        let endpoint = Endpoint::open().unwrap();
+        let peer = connect(link, &endpoint);
+        let (bytes, target) = (pattern(1, 3 * MIB), blank(3 * MIB, Place::Host));
+        let requests = [peer.send(&Buffer::from(bytes.clone()), 1), endpoint.recv(&target, 1)];
+        requests.into_iter().for_each(|request| _ = finish(request).unwrap());
+        assert_holds(&target, &bytes);
+        link.meet();
+        take_warnings().iter().for_each(|text| names_a_size(text));
+
+        // With shm alone, the error says what it needs.
+        let alone = Endpoint::open_with(&settings(Route::Shm));
+        let address = link.swap(alone.as_ref().ok().map(|alone| alone.address().to_owned()));
+        let connected = alone
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|alone| alone.connect(&address.unwrap())?.wait_connected(PATIENCE));
+        names_a_size(&connected.unwrap_err().to_string());
+        link.meet();
+        take_warnings();
+    });
+}

@@ -1,0 +1,20 @@
+//! hmem through its public interface alone. docs/testing.md says how to run and extend this.
+
+mod allocators;
+mod bad_input;
+mod caches;
+mod conformance;
+mod copies;
+mod endings;
+mod fallbacks;
+mod guest;
+mod handles;
+mod host_limits;
+mod libraries;
+mod loss;
+mod matching;
+mod progress;
+mod ranges;
+mod regions;
+mod streams;
+mod visibility;
