@@ -1,0 +1,149 @@
+//! What `hmem check` found, as JSON and as tables.
+
+use hmem::{Allocator, Place};
+use serde::Serialize;
+
+use super::trial::{self, Operation};
+use crate::case::{Case, Route};
+use crate::failure::{Failure, Result};
+use crate::flags::Scope;
+use crate::output::{distinct, size_text, table};
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub ok: bool,
+    /// Every operation, provider and pair of places, on plain memory.
+    pub results: Vec<Row>,
+    /// What each back end claims, on each of its allocators.
+    pub abilities: Vec<Row>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    operation: Operation,
+    provider: String,
+    from: Place,
+    to: Place,
+    bytes: usize,
+    blocks: usize,
+    allocator: Allocator,
+    #[serde(flatten)]
+    route: Route,
+    ok: bool,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Skipped {
+    pub name: String,
+    pub reason: String,
+}
+
+impl Row {
+    pub fn new(operation: Operation, provider: &str, case: &Case, outcome: &Result<Route>) -> Self {
+        Self {
+            operation,
+            provider: provider.to_owned(),
+            from: case.from,
+            to: case.to,
+            bytes: trial::moves(case).iter().map(|moved| moved.len).sum(),
+            blocks: case.blocks,
+            allocator: case.allocator,
+            route: outcome.as_ref().ok().cloned().unwrap_or_default(),
+            ok: outcome.is_ok(),
+            error: outcome.as_ref().err().map(ToString::to_string),
+        }
+    }
+
+    /// The one row of a provider with which no operation could be tried.
+    pub fn unreached(provider: &str, scope: &Scope, failure: Failure) -> Self {
+        let [from, to] = [scope.from, scope.to].map(|place| place.unwrap_or(Place::Host));
+        let case = Case { from, to, allocator: Allocator::Plain, size: 0, blocks: 1, seed: 0 };
+        Self::new(Operation::Connect, provider, &case, &Err(failure))
+    }
+
+    /// The place whose ability this row tries.
+    fn subject(&self) -> Place {
+        if self.from == Place::Host { self.to } else { self.from }
+    }
+}
+
+impl Report {
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.results.iter().chain(&self.abilities)
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Row> {
+        self.rows().filter(|row| !row.ok)
+    }
+
+    pub fn describe(&self) -> Vec<String> {
+        let pairs = groups(&self.results, |row| {
+            [row.provider.clone(), row.from.to_string(), row.to.to_string()]
+        });
+        let pairs = pairs.map(|([provider, from, to], [operations, paths, result])| {
+            [provider, from, to, operations, paths, result]
+        });
+        let abilities =
+            groups(&self.abilities, |row| [row.subject().to_string(), row.allocator.to_string()]);
+        let abilities = abilities.map(|([place, allocator], [operations, paths, result])| {
+            [place, allocator, operations, paths, result]
+        });
+        let mut routes = distinct(self.rows().map(|row| &row.route));
+        routes.retain(|route| !route.path.is_empty());
+        routes.sort_by_key(|route| &route.path);
+        let routes = routes.iter().map(|route| [route.path.clone(), route.reason.clone()]);
+        let skipped = self.skipped.iter().map(|part| [part.name.clone(), part.reason.clone()]);
+        vec![
+            table(["provider", "from", "to", "operations", "paths", "result"], pairs),
+            table(["place", "allocator", "abilities", "paths", "result"], abilities),
+            table(["path", "reason"], routes),
+            table(["not checked", "reason"], skipped),
+            table(
+                ["failed", "provider", "from", "to", "allocator", "size", "blocks", "error"],
+                self.failures().map(failure),
+            ),
+            if self.ok {
+                format!("All {} checks passed.", self.rows().count())
+            } else {
+                String::new()
+            },
+        ]
+    }
+}
+
+fn failure(row: &Row) -> [String; 8] {
+    [
+        row.operation.to_string(),
+        row.provider.clone(),
+        row.from.to_string(),
+        row.to.to_string(),
+        row.allocator.to_string(),
+        size_text(row.bytes),
+        row.blocks.to_string(),
+        row.error.clone().unwrap_or_default(),
+    ]
+}
+
+/// For each distinct key: its rows' operations, paths and result.
+fn groups<const N: usize>(
+    rows: &[Row],
+    key: fn(&Row) -> [String; N],
+) -> impl Iterator<Item = ([String; N], [String; 3])> {
+    let keys: Vec<_> = rows.iter().map(key).collect();
+    distinct(keys.clone()).into_iter().map(move |wanted| {
+        let members =
+            || rows.iter().zip(&keys).filter(|(_, key)| **key == wanted).map(|(row, _)| row);
+        let list = |cell: fn(&Row) -> String| {
+            distinct(members().map(cell).filter(|cell| !cell.is_empty())).join(", ")
+        };
+        let result = match members().filter(|row| !row.ok).count() {
+            0 => "ok".to_owned(),
+            failed => format!("{failed} of {} FAILED", members().count()),
+        };
+        let summary =
+            [list(|row| row.operation.to_string()), list(|row| row.route.path.clone()), result];
+        (wanted, summary)
+    })
+}

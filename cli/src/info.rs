@@ -1,0 +1,86 @@
+//! `hmem info`, and what the other commands take from it.
+
+use hmem::{DeviceInfo, Info, Place, ProviderInfo, ProviderState};
+
+use crate::failure::{Failure, Result, ensure};
+use crate::output::{self, distinct, table};
+
+pub fn run(json: bool) -> Result<()> {
+    output::show(&hmem::info()?, json, describe)
+}
+
+pub fn gpus(info: &Info) -> impl Iterator<Item = &DeviceInfo> {
+    info.backends.iter().flat_map(|backend| &backend.devices)
+}
+
+/// The places that this process has. Without a GPU, pinned memory is only host memory.
+pub fn places(info: &Info) -> Vec<Place> {
+    let pinned = gpus(info).next().map(|_| Place::Pinned);
+    [Place::Host].into_iter().chain(pinned).chain(gpus(info).map(|gpu| gpu.place)).collect()
+}
+
+pub fn is_broken(provider: &ProviderInfo) -> bool {
+    matches!(provider.state, ProviderState::Unavailable | ProviderState::Refused)
+}
+
+/// The provider that `--provider` names, which overrides `HMEM_PROVIDER`, or else all that work.
+pub fn providers(info: &Info, named: Option<&str>) -> Result<Vec<String>> {
+    let names = |keep: fn(&ProviderInfo) -> bool| {
+        distinct(info.providers.iter().filter(|row| keep(row)).map(|row| row.name.clone()))
+    };
+    let Some(named) = named else {
+        let active = names(|row| row.state == ProviderState::Active);
+        ensure!(!active.is_empty(), "no provider is usable:\n{}", provider_table(info));
+        return Ok(active);
+    };
+    let known = names(|_| true);
+    if !known.iter().any(|name| name == named) {
+        return Err(Failure::usage(format!(
+            "--provider: there is no provider {named:?}; choose from {}, or add its directory to \
+             HMEM_PROVIDER_PATH",
+            known.join(", ")
+        )));
+    }
+    Ok(vec![named.to_owned()])
+}
+
+fn text(value: &Option<String>) -> String {
+    value.clone().unwrap_or_default()
+}
+
+fn provider_table(info: &Info) -> String {
+    let rows = info.providers.iter().map(|row| {
+        let detail = row.reason.as_ref().or(row.detail.as_ref()).cloned();
+        [row.name.clone(), row.state.to_string(), row.source.clone(), text(&detail)]
+    });
+    table(["provider", "state", "source", "detail"], rows)
+}
+
+fn describe(info: &Info) -> Vec<String> {
+    let backends = info.backends.iter().map(|backend| {
+        let state = if backend.available { "available" } else { "unavailable" };
+        let version = text(&backend.version);
+        [backend.name.into(), state.into(), version, text(&backend.library), text(&backend.reason)]
+    });
+    let devices = gpus(info).map(|gpu| {
+        let allocators: Vec<_> = gpu.allocators.iter().map(ToString::to_string).collect();
+        [
+            gpu.place.to_string(),
+            gpu.name.clone(),
+            format!("{} MiB", gpu.memory_bytes >> 20),
+            gpu.pci_address.clone(),
+            gpu.uuid.clone(),
+            allocators.join(", "),
+            if gpu.dma_buf { "yes" } else { "no" }.into(),
+        ]
+    });
+    let settings = info.settings.iter();
+    let settings = settings.map(|row| [row.name.into(), text(&row.value), row.help.into()]);
+    vec![
+        format!("hmem {}", info.version),
+        table(["back end", "state", "version", "library", "reason"], backends),
+        table(["place", "name", "memory", "PCI address", "UUID", "allocators", "dma-buf"], devices),
+        provider_table(info),
+        table(["setting", "value", "meaning"], settings),
+    ]
+}
