@@ -1,4 +1,31 @@
 //! Moves bytes between host, NVIDIA, AMD and Intel memory, within and between machines.
+//!
+//! A [`Buffer`] is bytes in some [`Place`]. [`copy`] moves them within a process, and an
+//! [`Endpoint`] between processes, as tagged messages or as reads and writes of a [`Region`]. Each
+//! [`Completion`] names the [`Path`] that its bytes took, and the [`Reason`].
+//!
+//! ```
+//! use hmem::{Buffer, Endpoint, Place};
+//!
+//! let (here, there) = (Endpoint::open()?, Endpoint::open()?);
+//! let inbox = Buffer::alloc(5, Place::Host)?;
+//! let arrival = there.recv(&inbox, 7)?;
+//! here.connect(there.address())?.send(&b"hello".to_vec().into(), 7)?.wait()?;
+//! assert_eq!(arrival.wait()?.len, 5);
+//! assert_eq!(inbox.to_vec()?, b"hello");
+//! # Ok::<(), hmem::Error>(())
+//! ```
+//!
+//! # Contract
+//!
+//! - When a request has ended, its source may be overwritten, and its destination read from any
+//!   stream. Without a [`Stream`], the source must be ready at the call.
+//! - Safe code is sound, `mem::forget` included. [`Buffer::wrap`] and [`Stream::from_raw`] are the
+//!   only `unsafe` doors.
+//! - Vendors' libraries are opened at run time. hmem starts no driver and makes no context for a
+//!   GPU that the caller did not name, and leaves the caller's current context as it was.
+//!
+//! Inside, `endpoint` uses `memory`, which uses `backend`, and only `backend` knows a vendor.
 
 mod backend;
 mod backoff;

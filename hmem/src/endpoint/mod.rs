@@ -14,10 +14,13 @@ mod peer;
 mod progress;
 mod region;
 mod request;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod wire;
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -212,10 +215,19 @@ impl Endpoint {
         };
         drive_until(shared.timeout, &|| is_idle(true));
         drive_until(LINGER, &|| is_idle(false));
-        let abandoned = shared.mover.lock().abandon();
-        abandoned.into_iter().for_each(|slot| shared.lock().complete(slot, Err(closed.clone())));
-        shared.run_mover();
-        shared.drop_providers();
+        let remaining = shared.mover.lock().abandon();
+        let providers = shared.take_providers();
+        if remaining.is_empty() {
+            return;
+        }
+        for slot in remaining.iter().filter_map(|job| job.slot) {
+            shared.lock().complete(slot, Err(closed.clone()));
+        }
+        // A stopped peer may yet write the jobs' memory. A provider's drop waits for that, so the
+        // providers go first, and on a thread that nobody waits for.
+        let leftovers = ManuallyDrop::new((providers, remaining));
+        let thread = std::thread::Builder::new().name("hmem-close".into());
+        let _ = thread.spawn(move || drop(ManuallyDrop::into_inner(leftovers)));
     }
 }
 

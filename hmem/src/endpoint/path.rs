@@ -197,6 +197,13 @@ pub(super) struct Terms {
     pub ruled_out: RuledOut,
 }
 
+impl Terms {
+    pub fn of_message(len: usize, source: Side, sharing: Sharing) -> Self {
+        let (one_sided, gpu_hidden, lacks_kernel, ruled_out) = Default::default();
+        Self { len, source, sharing, one_sided, gpu_hidden, lacks_kernel, ruled_out }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Distance {
     SameProcess,
@@ -278,15 +285,7 @@ mod tests {
     }
 
     fn terms(kind: Kind, sharing: Sharing) -> Terms {
-        Terms {
-            len: 1 << 20,
-            source: side(kind),
-            sharing,
-            one_sided: false,
-            gpu_hidden: false,
-            lacks_kernel: false,
-            ruled_out: RuledOut::default(),
-        }
+        Terms::of_message(1 << 20, side(kind), sharing)
     }
 
     #[test]

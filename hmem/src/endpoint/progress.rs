@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use hmem_provider_api::Instance;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::time::ClockId;
@@ -306,8 +307,8 @@ impl Shared {
         self.lock().stirred = true;
     }
 
-    /// Drops the providers, when no thread sleeps on their descriptors any more.
-    pub fn drop_providers(&self) {
+    /// Takes the providers away, when no thread sleeps on their descriptors any more.
+    pub fn take_providers(&self) -> Vec<Instance> {
         let mut providers = None;
         Backoff::until(Duration::MAX, || {
             let mut engine = self.lock();
@@ -315,5 +316,6 @@ impl Shared {
             providers = engine.0.dozing.is_none().then(|| engine.take_providers());
             providers.is_some()
         });
+        providers.unwrap_or_default()
     }
 }

@@ -101,6 +101,18 @@ impl Request {
     }
 }
 
+#[cfg(test)]
+impl Request {
+    /// How it has ended, if it has, with no progress made.
+    pub(super) fn look(&mut self) -> Option<Result<Completion>> {
+        if let State::Pending(shared, slot) = &self.0 {
+            let taken = shared.lock().take_outcome(*slot);
+            self.0 = State::Ended(taken?.0);
+        }
+        self.settle(Duration::ZERO).cloned()
+    }
+}
+
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {

@@ -120,6 +120,12 @@ impl Engine {
         }
     }
 
+    /// Comes before our last greeting, on which the other side may start a bulk transfer.
+    fn admit(&mut self, link: LinkId) {
+        let link = &self.links[link.index as usize];
+        self.ports[link.port].instance.admit(link.number);
+    }
+
     fn greet(&mut self, link: LinkId, next: Handshake, control: &Control) {
         self.links[link.index as usize].phase = Phase::Greeting(next);
         // If this fails, the provider reports the link's end.
@@ -152,6 +158,7 @@ impl Engine {
                     (secret.prove(Prover::Caller, [ours, nonce]), self.secret.id());
                 let response =
                     Control::Response { proof, endpoint, process, session: peer.to_bits() };
+                self.admit(link);
                 self.greet(link, Handshake::Welcome, &response);
             }
             (
@@ -161,6 +168,7 @@ impl Engine {
             ) if self.secret.verifies(Prover::Caller, nonces, &proof) => {
                 let peer = self.peer_for(endpoint, Some(session)).0;
                 self.peers[peer.index()].links.push(link);
+                self.admit(link);
                 let _ =
                     self.send(link, &Control::Welcome { process, session: peer.to_bits() }, &[]);
                 self.make_ready(link, peer, theirs, session);
@@ -194,8 +202,7 @@ impl Engine {
 
     fn make_ready(&mut self, id: LinkId, peer: PeerId, process: ProcessId, session: u64) {
         let link = &mut self.links[id.index as usize];
-        let instance = &mut self.ports[link.port].instance;
-        instance.admit(link.number);
+        let instance = &self.ports[link.port].instance;
         let info = Arc::new(LinkInfo {
             id,
             peer,

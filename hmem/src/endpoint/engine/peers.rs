@@ -121,6 +121,11 @@ impl Engine {
         Ok(self.working_peer(peer)?.sending_on.as_ref().map(|link| link.provider))
     }
 
+    #[cfg(test)]
+    pub fn link_to(&self, peer: PeerId) -> LinkId {
+        self.peers[peer.index()].links[0]
+    }
+
     pub fn close_peer(&mut self, peer: PeerId) {
         self.lose(peer, Error::new(ErrorKind::Closed, "this peer has been closed: connect again"));
         self.unexpected.discard(|waiting| waiting.peer == peer);

@@ -168,14 +168,12 @@ impl Mover {
         self.jobs.values().any(|entry| !with_peer || entry.start.report.0 != PeerId::NONE)
     }
 
-    /// Gives up on the remaining jobs. A stopped peer may yet touch their memory, so it is leaked.
-    pub fn abandon(&mut self) -> Vec<SlotId> {
-        let slots = self.jobs.values().filter_map(|entry| entry.start.slot).collect();
-        self.jobs.drain().for_each(std::mem::forget);
+    /// Hands over the jobs that have not ended, and lets the mappings go.
+    pub fn abandon(&mut self) -> Vec<Start> {
         self.runnable.clear();
         self.starved.clear();
         self.resources.mappings.clear();
-        slots
+        self.jobs.drain().map(|(_, entry)| entry.start).collect()
     }
 
     /// Takes in `self.work`, advances each job that may advance, and says whether any did.

@@ -9,7 +9,7 @@ use hmem_provider_api::Memory;
 use super::context::{Claim, Context, Need, Staged, chunk_len, describe, may_reach, nonsense};
 use super::{Job, JobId, Signal, State};
 use crate::endpoint::engine::{Engine, Exposure, LinkInfo, Outgoing};
-use crate::endpoint::path::{Bulk, Distance, Route, RuledOut, SMALL, Side, Terms, Via};
+use crate::endpoint::path::{Bulk, Distance, Route, SMALL, Side, Terms, Via};
 use crate::endpoint::wire::{At, Control, HEADER_ROOM, Step};
 use crate::memory::share::{self, Export, Sharing, Ticket, Withdrawal};
 use crate::memory::{Copying, Gate, Layout, Range, staging};
@@ -96,15 +96,8 @@ impl Source {
         Outgoing { side, sharing, gate, .. }: Outgoing,
         engine: &mut Engine,
     ) -> (Self, Terms, Option<At>) {
-        let terms = Terms {
-            len: memory.len(),
-            source: Side { in_reach: may_reach(link.abilities, &memory), ..side },
-            sharing,
-            one_sided: false,
-            gpu_hidden: false,
-            lacks_kernel: false,
-            ruled_out: RuledOut::default(),
-        };
+        let side = Side { in_reach: may_reach(link.abilities, &memory), ..side };
+        let terms = Terms::of_message(memory.len(), side, sharing);
         let ticket = if let Sharing::Mappable(ticket) = sharing { Some(ticket) } else { None };
         let via = match link.distance() {
             _ if !gate.is_open() || memory.len() <= SMALL => None,
