@@ -35,13 +35,12 @@ impl Pattern {
     fn new(seed: u64, len: usize, lowest_bit: u64) -> Self {
         const LOWEST_BITS: u64 = u64::MAX / 255;
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut tile = Vec::with_capacity(PERIOD + 8);
-        while tile.len() < PERIOD.min(len) {
-            let word = random.u64(..) & !LOWEST_BITS;
-            tile.extend_from_slice(&(word | (LOWEST_BITS * lowest_bit)).to_le_bytes());
+        let mut tile = vec![0; PERIOD.next_multiple_of(8)];
+        for bytes in tile.chunks_exact_mut(8).take(len.div_ceil(8)) {
+            let word = (random.u64(..) & !LOWEST_BITS) | (LOWEST_BITS * lowest_bit);
+            bytes.copy_from_slice(&word.to_le_bytes());
         }
-        tile.resize(PERIOD, 0);
-        Self(tile.repeat(len.min(PIECE).div_ceil(PERIOD) + 1))
+        Self(tile[..PERIOD].repeat(len.min(PIECE).div_ceil(PERIOD) + 1))
     }
 
     fn piece(&self, offset: usize, len: usize) -> &[u8] {

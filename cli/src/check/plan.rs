@@ -33,7 +33,7 @@ fn between(operation: Operation, scope: &Scope, sources: &[Place], targets: &[Pl
     let largest = match sources.len() * targets.len() {
         0..=2 => 16 << 20,
         3..=16 => 4 << 20,
-        _ => 1 << 20,
+        _ => 512 << 10,
     };
     let mut shapes = vec![(7, 1), (12_345, 1), (largest + 3, 1)];
     if matches!(operation, Operation::Read | Operation::Write) {

@@ -47,7 +47,7 @@ fn every_pair_and_ability_passes_on_simulated_gpus() {
     assert_eq!(covered.len(), places.len().pow(2) * (1 + 2 * 5));
 
     let paths = |provider: &str, from: &str, to: &str| {
-        let large = |row: &&Value| row["bytes"].as_u64() > Some(1 << 20);
+        let large = |row: &&Value| row["bytes"].as_u64() > Some(512 << 10);
         let chosen =
             |row: &&Value| row["provider"] == provider && row["from"] == from && row["to"] == to;
         column(results.iter().filter(large).filter(chosen), &["path"])
