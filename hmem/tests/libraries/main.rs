@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use hmem::{Buffer, Place};
+use hmem::{Buffer, Endpoint, Place};
 use serde::{Deserialize, Serialize};
 
 /// What a process learned of one back end.
@@ -91,9 +91,12 @@ fn a_process_moves_host_bytes_whatever_it_finds() {
     let info = hmem::info().and_then(|_| hmem::info()).unwrap();
     load(APPLICATION_LOADS_LATE);
     assert_eq!(hmem::locate(bytes.as_ptr()).unwrap(), Place::Host);
+    let (sender, receiver) = (Endpoint::open().unwrap(), Endpoint::open().unwrap());
+    let peer = sender.connect(receiver.address()).unwrap();
     for place in [Place::Host, Place::Pinned] {
         let target = Buffer::alloc(bytes.len(), place).unwrap();
-        hmem::copy(&target, &Buffer::from(bytes.clone())).unwrap();
+        let sent = peer.send(&Buffer::from(bytes.clone()), 7).unwrap();
+        receiver.recv(&target, 7).unwrap().wait().and(sent.wait()).unwrap();
         assert_eq!(target.to_vec().unwrap(), bytes);
     }
 

@@ -18,6 +18,9 @@ const DESCRIPTOR: hipMemAllocationHandleType = hipMemHandleTypePosixFileDescript
 /// Earlier releases cannot import a chunk, and ROCm 5 has another layout.
 const OLDEST_VERSION: Version = Version::new(6, 3);
 
+/// HIP recommends 4 KiB chunks, but the GPU translates addresses faster in pieces of this size.
+const LARGE_PAGE: usize = 2 << 20;
+
 /// Fails if this runtime cannot make, map and import chunks.
 pub(super) fn require(hip: &Runtime) -> Result<()> {
     if hip.version() < OLDEST_VERSION {
@@ -112,7 +115,7 @@ pub(super) fn allocate(context: Context, len: usize) -> Result<Box<dyn Held>> {
     let (mut granule, which) = (0, hipMemAllocationGranularityRecommended);
     // SAFETY: it reads the properties and writes one size.
     unsafe { call!(context.hip, hipMemGetAllocationGranularity(&mut granule, &kind, which))? };
-    vmm::allocate(context, len, granule, |len| {
+    vmm::allocate(context, len, granule.max(LARGE_PAGE), |len| {
         let mut handle = ptr::null_mut();
         // SAFETY: it reads the properties and writes one handle.
         unsafe { call!(context.hip, hipMemCreate(&mut handle, len, &kind, 0))? };
