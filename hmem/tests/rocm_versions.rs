@@ -13,7 +13,8 @@ use libloading::Library;
 const VERSIONS: [&str; 7] = ["5.2", "5.7", "6.0", "6.3", "7.0", "7.1", "7.14"];
 const VERSION: &str = "SIM_ROCM_VERSION";
 const GPU: Place = Place::Rocm(1);
-const LEN: usize = (9 << 20) + 5;
+/// Three VMM chunks.
+const LEN: usize = (4 << 20) + 100;
 
 struct Application {
     version: (u8, u8),
@@ -75,9 +76,12 @@ fn on_each_version(test: impl FnOnce(&Application)) {
     in_each(&VERSIONS.map(|version| [(VERSION, version)]), test);
 }
 
+/// Its period is a prime, so that no shift by pages or chunks goes unseen.
 fn pattern() -> Vec<u8> {
-    let mut bytes = vec![0; LEN];
-    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    let mut period = [0; 10_007];
+    fastrand::Rng::with_seed(1).fill(&mut period);
+    let mut bytes = period.repeat(LEN.div_ceil(period.len()));
+    bytes.truncate(LEN);
     bytes
 }
 
