@@ -179,6 +179,11 @@ impl Job {
                 command.env_remove(name);
             }
         }
+        // Tests make many large vectors. Page faults on fresh ones would take half of their time.
+        command
+            .env("MALLOC_ARENA_MAX", "1")
+            .env("MALLOC_MMAP_MAX_", "0")
+            .env("MALLOC_TRIM_THRESHOLD_", "2000000000");
         self.preparations.iter().for_each(|step| step(&mut command, role.rank, directory));
         command.env(ROLE, serde_json::to_string(&role).unwrap());
         // SAFETY: between fork and exec the closure only makes system calls.

@@ -24,14 +24,14 @@ fn exercise(session: &Session, arena: &Buffer, place: Place, made_by: Allocator,
     for operation in Operation::ALL {
         session.carry(operation, arena, 100);
         let way = session.carry(operation, arena, LEN);
-        if usual == Path::Ipc && !is_exportable(made_by) {
+        if usual == Path::Ipc && operation == Operation::Send && !by_hmem {
+            // Unregistered memory is staged whatever made it, so nothing is lost.
+            way.assert_took(Path::DeviceStaged);
+        } else if usual == Path::Ipc && !is_exportable(made_by) {
             way.assert_fell_to(Path::DeviceStaged);
             assert_mentions(&way.reason, &made_by.to_string());
-        } else if usual == Path::Ipc && operation == Operation::Send && !by_hmem {
-            way.assert_took(Path::DeviceStaged);
         } else if made_by == Allocator::Shared && session.route == Route::Shm {
-            // Mapping it and cross-memory attach both move each byte once.
-            assert!(matches!(way.path, Path::Ipc | Path::Direct) && !way.is_fallback, "{way:?}");
+            way.assert_took(Path::Ipc);
         } else {
             way.assert_took(usual);
         }

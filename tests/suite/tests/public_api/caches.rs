@@ -20,8 +20,7 @@ fn an_unaligned_slice_is_addressed_exactly_with_the_cache_on_off_and_at_one() {
                 let wholes = [whole(), whole()];
                 for (round, operation) in Operation::ALL.repeat(3).into_iter().enumerate() {
                     let arena = wholes[round % 2].slice(round * 4099..).unwrap();
-                    let way = session.carry(operation, &arena, LARGE + round);
-                    assert!(!way.is_fallback && (way.path == Path::Ipc || !place.is_gpu()));
+                    session.carry(operation, &arena, LARGE + round).assert_took(Path::Ipc);
                 }
             }
         }

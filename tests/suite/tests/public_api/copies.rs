@@ -39,7 +39,8 @@ fn copies_work_between_every_pair_of_places() {
 #[test]
 fn buffers_know_their_place_and_refuse_what_does_not_fit() {
     Job::with_gpus().solo(|| {
-        for place in places() {
+        // GPUs first, since only a driver in use knows pinned memory from the heap.
+        for place in places().into_iter().rev() {
             case(place);
             let bytes = pattern(1, 1000);
             let buffer = holding(&bytes, place);

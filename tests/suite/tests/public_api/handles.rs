@@ -126,7 +126,15 @@ fn a_dma_buf_addresses_exactly_its_slice() {
             }
             for range in [0..MIB, 1..2, 4095..4097, 70_001..MIB - 3] {
                 let slice = whole.slice(range.clone()).unwrap();
-                let (descriptor, offset) = slice.dma_buf().unwrap();
+                let spans_chunks = allocator == Allocator::Vmm && range.len() > 2;
+                let (descriptor, offset) = match slice.dma_buf() {
+                    // ROCm has no dma-buf of several chunks.
+                    refused @ Err(_) if spans_chunks && place == Place::Rocm(0) => {
+                        assert_mentions(&failure(refused, ErrorKind::Unsupported), "chunk");
+                        continue;
+                    }
+                    outcome => outcome.unwrap(),
+                };
                 assert_eq!(offset % 4096, slice.as_ptr() as u64 % 4096);
                 // Only an adapter can read a real one.
                 if !(real_gpu() && place == Place::Cuda(0)) {

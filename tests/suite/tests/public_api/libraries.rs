@@ -39,7 +39,11 @@ fn with_no_vendor_library_each_back_end_says_why_and_the_host_works_in_silence()
     let missing = |job: Job, (setting, file)| job.env(setting, format!("/nonexistent/{file}"));
     LIBRARIES.into_iter().fold(Job::simulated(), missing).pair(|link| {
         let info = info();
-        for (place, (_, file)) in ["cuda", "rocm", "level-zero"].into_iter().zip(LIBRARIES) {
+        let simulated = hmem_simulators::environment();
+        let vendors = ["cuda", "rocm", "level-zero"].into_iter().zip(LIBRARIES);
+        for (place, (_, file)) in
+            vendors.filter(|(_, it)| simulated.iter().any(|set| set.0 == it.0))
+        {
             let backends = info["backends"].as_array().unwrap();
             let backend = backends.iter().find(|backend| backend["name"] == place).unwrap();
             assert_eq!(backend["available"], false);

@@ -146,7 +146,8 @@ fn a_probe_describes_a_message_and_leaves_it() {
 
 #[test]
 fn a_flood_of_unexpected_messages_arrives_in_order_and_holds_up_no_other() {
-    const COUNT: u64 = 10_000;
+    // Three times the payload that a receiver holds for one peer.
+    const COUNT: u64 = 3000;
     Job::host_only().pair(|link| {
         Session::each(link, |session| {
             let message = |i: u64| i.to_le_bytes().repeat(1 + i as usize % 1000);
@@ -157,9 +158,10 @@ fn a_flood_of_unexpected_messages_arrives_in_order_and_holds_up_no_other() {
                 return sends.into_iter().for_each(|send| _ = finish(send).unwrap());
             }
             assert_eq!(receive_text(&session.endpoint, Filter::tag(2)).0, "last");
-            let target = blank(8000, Place::Host);
-            for i in 0..COUNT {
-                let len = finish(session.endpoint.recv(&target, 1)).unwrap().len;
+            let targets: Vec<_> = (0..COUNT).map(|_| blank(8000, Place::Host)).collect();
+            let receives: Vec<_> = targets.iter().map(|it| session.endpoint.recv(it, 1)).collect();
+            for (i, (receive, target)) in (0..).zip(receives.into_iter().zip(&targets)) {
+                let len = finish(receive).unwrap().len;
                 assert_holds(&target.slice(..len).unwrap(), &message(i));
             }
         });

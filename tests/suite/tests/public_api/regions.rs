@@ -83,6 +83,10 @@ fn a_key_that_has_been_used_ends_with_its_region() {
                 finish(session.peer.write(&mine, &key, &OneSided::new())).unwrap();
                 link.meet();
                 link.meet();
+                // Dropping a region closes it without waiting.
+                let is_refused =
+                    || finish(session.peer.read(&mine, &key, &OneSided::new())).is_err();
+                eventually("the region is closed", || !by_dropping || is_refused());
                 mine.copy_from_slice(&vec![BLANK; len]).unwrap();
                 for operation in Operation::ONE_SIDED {
                     let late = finish(session.start(operation, &mine, &key, &OneSided::new()));
@@ -156,6 +160,7 @@ fn a_notice_follows_its_own_transfers_data() {
                 link.meet();
                 assert!(session.endpoint.probe(Filter::any()).is_none(), "a second notice");
             }
+            link.meet();
         }
     });
 }
