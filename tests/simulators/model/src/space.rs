@@ -12,11 +12,15 @@ pub(crate) struct Space {
     whole: Mapping,
     /// The end of each range in use, by its start.
     taken: BTreeMap<usize, usize>,
+    /// The same for the ranges between them.
+    gaps: BTreeMap<usize, usize>,
 }
 
 impl Space {
     pub fn new() -> Result<Space> {
-        Ok(Space { whole: Mapping::inaccessible(1 << 40)?, taken: BTreeMap::new() })
+        let whole = Mapping::inaccessible(1 << 40)?;
+        let gaps = BTreeMap::from([(whole.address, whole.address + whole.len)]);
+        Ok(Space { whole, taken: BTreeMap::new(), gaps })
     }
 
     pub fn contains(&self, address: usize) -> bool {
@@ -26,23 +30,25 @@ impl Space {
     /// Takes the lowest range that fits, so that a freed address comes back at once and
     /// neighbours have no gap between them.
     pub fn take(&mut self, len: usize, alignment: usize) -> Result<usize> {
-        let limit = self.whole.address + self.whole.len;
-        let mut gap = self.whole.address;
-        for (&next, &end) in self.taken.iter().chain(Some((&limit, &limit))) {
-            let start = gap.next_multiple_of(alignment);
-            if start.saturating_add(len) <= next {
-                self.taken.insert(start, start + len);
-                return Ok(start);
-            }
-            gap = end;
-        }
-        Err(Fault::OutOfMemory)
+        let len = len.checked_next_multiple_of(alignment.min(PAGE)).ok_or(Fault::OutOfMemory)?;
+        let mut gaps = self.gaps.iter().map(|(&start, &end)| start..end);
+        let gap =
+            gaps.find(|gap| gap.start.next_multiple_of(alignment).saturating_add(len) <= gap.end);
+        let gap = gap.ok_or(Fault::OutOfMemory)?;
+        let start = gap.start.next_multiple_of(alignment);
+        self.gaps.remove(&gap.start);
+        let rests = [(gap.start, start), (start + len, gap.end)];
+        self.gaps.extend(rests.into_iter().filter(|(start, end)| start < end));
+        self.taken.insert(start, start + len);
+        Ok(start)
     }
 
     /// Gives back the range that holds an address.
     pub fn give_back(&mut self, address: usize) {
-        if let Some((&start, _)) = self.taken.range(..=address).next_back() {
-            self.taken.remove(&start);
-        }
+        let Some((&start, &end)) = self.taken.range(..=address).next_back() else { return };
+        self.taken.remove(&start);
+        let end = self.gaps.remove(&end).unwrap_or(end);
+        let before = self.gaps.range(..start).next_back().filter(|&(_, &end)| end == start);
+        self.gaps.insert(before.map_or(start, |(&start, _)| start), end);
     }
 }

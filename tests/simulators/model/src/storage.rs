@@ -127,7 +127,9 @@ impl Machine {
     fn keep(&mut self, storage: Storage) -> Result<Arc<Storage>> {
         self.ledger.hold(storage.pages())?;
         let storage = Arc::new(storage);
-        self.storages.retain(|_, known| known.strong_count() > 0);
+        if self.storages.len().is_power_of_two() {
+            self.storages.retain(|_, known| known.strong_count() > 0);
+        }
         self.storages.insert(storage.number, Arc::downgrade(&storage));
         Ok(storage)
     }

@@ -86,7 +86,9 @@ impl Machine {
     ) -> Handle {
         let handle = self.new_handle();
         let (device, storage) = (held.device, Arc::downgrade(&held));
-        self.physicals.retain(|_, physical| physical.storage.strong_count() > 0);
+        if self.physicals.len().is_power_of_two() {
+            self.physicals.retain(|_, physical| physical.storage.strong_count() > 0);
+        }
         let physical = Physical { device, is_shareable, is_for_rdma, storage, holds: vec![held] };
         self.physicals.insert(handle, physical);
         handle

@@ -26,6 +26,17 @@ fn a_freed_address_comes_back_at_once_with_a_new_identity() {
 }
 
 #[test]
+fn freed_neighbours_join_up() {
+    passes(|gpu| {
+        let pieces = [(); 4].map(|()| gpu.on(0).alloc(MIB));
+        for index in [0, 2, 1] {
+            ok!(gpu, cuMemFree_v2 | hipFree(pieces[index]));
+        }
+        assert_eq!([gpu.alloc(3 * MIB), gpu.alloc(1)], [pieces[0], pieces[3] + MIB]);
+    });
+}
+
+#[test]
 fn a_copy_past_the_end_is_refused_even_into_a_neighbour() {
     passes(|gpu| {
         let (first, _neighbour, host) = (gpu.on(0).alloc(MIB), gpu.alloc(MIB), gpu.pinned(16));
@@ -59,7 +70,7 @@ fn freeing_with_work_queued_is_caught() {
 #[test]
 fn unpinning_what_a_queued_kernel_will_read_is_caught() {
     is_caught("went with work queued", |gpu| {
-        let host = vec![0u8; 64];
+        let host = [0u8; 64];
         ok!(gpu.on(0), cuMemHostRegister_v2 | hipHostRegister(host.as_ptr(), 64, 3));
         let alias =
             made!(gpu, cuMemHostGetDevicePointer_v2 | hipHostGetDevicePointer(host.as_ptr()));
