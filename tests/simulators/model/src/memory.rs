@@ -203,13 +203,8 @@ fn is_mapped(address: usize, len: usize) -> bool {
 /// region's work on the default and other blocking streams, which applications count on.
 pub fn free(base: usize, accepts: impl Fn(Kind) -> bool) -> Result {
     let mut state = machine()?;
-    let region = state.regions.get_mut(&base).filter(|region| accepts(region.kind));
-    let region = region.ok_or(Fault::InvalidValue)?;
-    if region.openings > 1 {
-        region.openings -= 1;
-        return Ok(());
-    }
-    let region = region.clone();
+    let region = state.regions.get(&base).filter(|region| accepts(region.kind));
+    let region = region.ok_or(Fault::InvalidValue)?.clone();
     if region.kind != Kind::Imported {
         state.refuse_during_capture()?;
     }
@@ -218,6 +213,13 @@ pub fn free(base: usize, accepts: impl Fn(Kind) -> bool) -> Result {
         stall(context)?;
     }
     crate::machine::wait_until(|state| state.finish_blocking_work_for(&region))?;
-    machine()?.remove_region(base);
+    // Meanwhile another thread may have opened it again, or freed it.
+    let mut state = machine()?;
+    let same = state.regions.get_mut(&base).filter(|now| now.identity == region.identity);
+    let same = same.ok_or(Fault::InvalidValue)?;
+    same.openings -= 1;
+    if same.openings == 0 {
+        state.remove_region(base);
+    }
     Ok(())
 }

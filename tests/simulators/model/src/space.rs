@@ -43,9 +43,10 @@ impl Space {
         Ok(start)
     }
 
-    /// Gives back the range that holds an address.
+    /// Gives back the range that holds an address, if any does.
     pub fn give_back(&mut self, address: usize) {
-        let Some((&start, &end)) = self.taken.range(..=address).next_back() else { return };
+        let holder = self.taken.range(..=address).next_back().filter(|&(_, &end)| address < end);
+        let Some((&start, &end)) = holder else { return };
         self.taken.remove(&start);
         let end = self.gaps.remove(&end).unwrap_or(end);
         let before = self.gaps.range(..start).next_back().filter(|&(_, &end)| end == start);

@@ -37,6 +37,21 @@ fn freed_neighbours_join_up() {
 }
 
 #[test]
+fn freeing_host_memory_frees_no_device_address() {
+    passes(|gpu| {
+        // Leaves room for the driver's host pages above its device addresses.
+        let hole = std::hint::black_box(vec![0u8; 64 * MIB]);
+        let device = gpu.on(0).alloc(MIB);
+        drop(hole);
+        let (pinned, managed) =
+            (gpu.pinned(MIB), made!(gpu, cuMemAllocManaged | hipMallocManaged(MIB, 1)));
+        ok!(gpu, cuMemFreeHost | hipHostFree(pinned));
+        ok!(gpu, cuMemFree_v2 | hipFree(managed));
+        assert_eq!(gpu.alloc(MIB), device + MIB);
+    });
+}
+
+#[test]
 fn a_copy_past_the_end_is_refused_even_into_a_neighbour() {
     passes(|gpu| {
         let (first, _neighbour, host) = (gpu.on(0).alloc(MIB), gpu.alloc(MIB), gpu.pinned(16));
