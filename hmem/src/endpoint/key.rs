@@ -10,8 +10,8 @@ use super::address::EndpointId;
 use super::path::Side;
 use super::wire::ProviderKey;
 use crate::Result;
+use crate::memory::Runs;
 use crate::memory::share::Sharing;
-use crate::memory::{Range, Runs};
 use crate::sealed::Sealed;
 
 /// Names a region, with its rights and bounds. Whoever has it and a link to the region's
@@ -115,8 +115,8 @@ impl Key {
     }
 
     /// Whether `ranges` is one range within one buffer.
-    pub(super) fn is_one_run(&self, ranges: &[Range]) -> bool {
-        ranges.len() == 1 && self.buffers().select(ranges).all().len() == 1
+    pub(super) fn is_one_run(&self, ranges: &Runs) -> bool {
+        ranges.all().len() == 1 && self.buffers().select(ranges.clone()).all().len() == 1
     }
 
     /// One key for each buffer, or none if that provider does not reach them.

@@ -7,7 +7,7 @@ use super::path::Side;
 use super::progress::Shared;
 use super::region::Region;
 use super::transfer::Operation;
-use crate::memory::{Gate, Range};
+use crate::memory::{Gate, Range, Runs, RunsBuilder};
 use crate::{Buffer, Error, ErrorKind, Result, Stream};
 
 /// The most ranges in one read or write.
@@ -89,7 +89,7 @@ impl<'a> OneSided<'a> {
         };
         let whole = [memory.len() as u64];
         let lists = self.ranges.unwrap_or([&[0], &[0], &whole]);
-        let (local, remote, len) = check_ranges(lists, memory.len(), key.len())?;
+        let [local, remote] = check_ranges(lists, memory.len(), key.len())?;
         Ok(Operation {
             side: Side::at(memory.site.place())?,
             gate: Gate::after(self.after)?,
@@ -97,20 +97,20 @@ impl<'a> OneSided<'a> {
             memory,
             region,
             key: key.clone(),
+            len: local.len(),
             local,
             remote,
-            len,
             notice: self.notice,
         })
     }
 }
 
-/// Each side's ranges with neighbours joined, and their total length.
+/// Each side's ranges with neighbours joined.
 fn check_ranges(
     [local, remote, lengths]: [&[u64]; 3],
     local_len: usize,
     remote_len: usize,
-) -> Result<(Vec<Range>, Vec<Range>, usize)> {
+) -> Result<[Runs; 2]> {
     let count = local.len();
     if remote.len() != count || lengths.len() != count && lengths.len() != 1 {
         return Err(Error::invalid(format!(
@@ -124,33 +124,33 @@ fn check_ranges(
         let message = format!("one call takes at most {MAX_RANGES} ranges, not {count}: split it");
         return Err(Error::invalid(message));
     }
-    let (ours, len) = join(local, lengths, local_len, "local memory")?;
-    Ok((ours, join(remote, lengths, remote_len, "remote region")?.0, len))
+    let ours = join(local, lengths, local_len, "local memory")?;
+    Ok([ours, join(remote, lengths, remote_len, "remote region")?])
 }
 
-fn join(offsets: &[u64], lengths: &[u64], limit: usize, side: &str) -> Result<(Vec<Range>, usize)> {
-    let mut joined: Vec<Range> = Vec::with_capacity(offsets.len());
-    let mut total = 0isize;
+fn join(offsets: &[u64], lengths: &[u64], limit: usize, side: &str) -> Result<Runs> {
+    let mut joined = RunsBuilder::with_capacity(offsets.len());
     let stride = usize::from(lengths.len() != 1);
     for (index, &offset) in offsets.iter().enumerate() {
         let range = Range { offset: offset as usize, len: lengths[index * stride] as usize };
         if !range.fits(limit) {
-            return Err(Error::invalid(format!(
-                "range {index} ({} bytes at offset {offset}) lies outside the {side}, which has \
-                 {limit} bytes",
-                range.len
-            )));
+            return Err(outside(index, range, limit, side));
         }
-        total = total
-            .checked_add_unsigned(range.len)
-            .ok_or_else(|| Error::invalid("the ranges add up to more than any memory holds"))?;
-        match joined.last_mut() {
-            _ if range.len == 0 => {}
-            Some(last) if last.offset + last.len == range.offset => last.len += range.len,
-            _ => joined.push(range),
+        joined.join(range);
+        // Each range is within memory, so the sum passes this before it can wrap around.
+        if isize::try_from(joined.len()).is_err() {
+            return Err(Error::invalid("the ranges add up to more than any memory holds"));
         }
     }
-    Ok((joined, total as usize))
+    Ok(joined.finish())
+}
+
+#[cold]
+fn outside(index: usize, Range { offset, len }: Range, limit: usize, side: &str) -> Error {
+    Error::invalid(format!(
+        "range {index} ({len} bytes at offset {offset}) lies outside the {side}, which has \
+         {limit} bytes"
+    ))
 }
 
 #[cfg(test)]
@@ -159,9 +159,9 @@ mod tests {
 
     #[test]
     fn each_side_joins_its_own_neighbours() {
-        let (local, remote, len) = check_ranges([&[0, 4, 8], &[20, 0, 4], &[4]], 12, 24).unwrap();
-        assert_eq!((local, len), (vec![Range { offset: 0, len: 12 }], 12));
-        assert_eq!(remote, [Range { offset: 20, len: 4 }, Range { offset: 0, len: 8 }]);
+        let [local, remote] = check_ranges([&[0, 4, 8], &[20, 0, 4], &[4]], 12, 24).unwrap();
+        assert_eq!(local.all(), Runs::one(0, 12).all());
+        assert_eq!(remote.all(), Runs::from_iter([(20, 4), (0, 8)]).all());
     }
 
     #[test]

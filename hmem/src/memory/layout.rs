@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::pinned::PinnedBlock;
-use super::runs::{Range, Runs};
+use super::runs::Runs;
 use crate::Place;
 use crate::place::Kind;
 
@@ -72,7 +72,7 @@ impl Layout {
     /// # Safety
     /// The range is memory at `site` that may be read and written while `keep` lives.
     pub unsafe fn contiguous(site: Site, address: usize, len: usize, keep: Keep) -> Self {
-        Self { site, runs: Runs::from_iter([(address, len)]), keep }
+        Self { site, runs: Runs::one(address, len), keep }
     }
 
     /// # Safety
@@ -102,11 +102,11 @@ impl Layout {
 
     /// `len` bytes from `offset` on. Panics if they are not all there.
     pub fn window(&self, offset: usize, len: usize) -> Self {
-        self.select(&[Range { offset, len }])
+        self.select(Runs::one(offset, len))
     }
 
-    /// The bytes of these ranges, in their order. Panics if one is not all there.
-    pub fn select(&self, ranges: &[Range]) -> Self {
-        Self { site: self.site.clone(), runs: self.runs.select(ranges), keep: self.keep.clone() }
+    /// The bytes that `wanted` names by their offsets. Panics if one is not there.
+    pub fn select(&self, wanted: Runs) -> Self {
+        Self { site: self.site.clone(), runs: self.runs.select(wanted), keep: self.keep.clone() }
     }
 }

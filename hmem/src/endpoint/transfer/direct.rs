@@ -39,7 +39,7 @@ impl Direct {
         id: JobId,
         context: &mut Context<'_>,
     ) -> Result<()> {
-        let whole = Runs::of_lengths([operation.memory.len()].into_iter());
+        let whole = Runs::one(0, operation.memory.len());
         let (ours, exposures) = match &operation.region {
             Some(region) => (&region.buffers, &region.exposures[link.port][..]),
             None => {
@@ -51,12 +51,14 @@ impl Direct {
         let (theirs, keys) = (operation.key.buffers(), operation.key.provider_keys(link.provider));
 
         let mut spans = HashMap::<_, Vec<Span>>::default();
-        ours.select(&operation.local).pair(&theirs.select(&operation.remote), |block| {
+        let (local, remote) =
+            (ours.select(operation.local.clone()), theirs.select(operation.remote.clone()));
+        for block in local.pair(&remote, 0, usize::MAX) {
             let ((our_buffer, local), (their_buffer, remote)) =
                 (ours.find(block.to), theirs.find(block.from));
             let span = Span { local: local as u64, remote: remote as u64, len: block.len as u64 };
             spans.entry((our_buffer, their_buffer)).or_default().push(span);
-        });
+        }
         let direction = if operation.writes { Direction::WRITE } else { Direction::READ };
         for ((our_buffer, their_buffer), spans) in spans {
             let ends = (&exposures[our_buffer], &keys[their_buffer][..]);

@@ -1,6 +1,7 @@
 //! The side that begins a one-sided transfer. Where it can reach the region, by a mapping or
 //! through the provider, the owner takes no part. Otherwise it asks the owner to serve.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -13,7 +14,7 @@ use crate::endpoint::path::{Route, RuledOut, Side, Terms, Via, choose};
 use crate::endpoint::region::{self, Registration};
 use crate::endpoint::wire::{At, Control, RANGES_PER_FRAME, Role, Step};
 use crate::memory::share::Import;
-use crate::memory::{Copying, Gate, Layout, Range};
+use crate::memory::{Copying, Gate, Layout, Range, Runs};
 use crate::{Error, ErrorKind, Result};
 
 /// A one-sided transfer whose ranges and rights have been checked against the key.
@@ -24,9 +25,9 @@ pub(crate) struct Operation {
     pub region: Option<Arc<Registration>>,
     pub side: Side,
     pub key: Key,
-    /// The ranges of each side, with neighbours joined. Both add up to `len`.
-    pub local: Vec<Range>,
-    pub remote: Vec<Range>,
+    /// The ranges of each side by their offsets, with neighbours joined. Both add up to `len`.
+    pub local: Runs,
+    pub remote: Runs,
     pub len: usize,
     pub notice: Option<u64>,
     pub gate: Gate,
@@ -86,7 +87,10 @@ impl Initiator {
             sharing: key.sharing(),
             one_sided: true,
             gpu_hidden: theirs.is_hidden_from(self.ours),
-            lacks_kernel: Copying::lacks_kernel(&memory.site, local.len().max(remote.len())),
+            lacks_kernel: Copying::lacks_kernel(
+                &memory.site,
+                local.all().len().max(remote.all().len()),
+            ),
             ruled_out: self.ruled_out,
         };
         (terms, sink)
@@ -118,26 +122,31 @@ impl Initiator {
         route: Route,
         context: &mut Context<'_>,
     ) -> Result<State> {
-        let Operation { writes, memory, key, local, remote, .. } = &self.operation;
-        let Some(claim) = serving::claim(&self.link, Need::Asking, remote.len()) else {
+        let Operation { writes, memory, key, local, remote, .. } = &mut self.operation;
+        let Some(claim) = serving::claim(&self.link, Need::Asking, remote.all().len()) else {
             return Ok(State::Starved(Need::Asking));
         };
-        let (link, id, ours) = (self.link.clone(), self.id, memory.select(local));
+        let (link, id, ours) = (self.link.clone(), self.id, memory.select(take(local)));
         // The sink chooses again, from what it knows. A source presents only one run in place.
         let one_run = if *writes { ours.address().is_some() } else { key.is_one_run(remote) };
         terms.source.in_reach &= one_run || self.link.bulk_refusal.get().is_some();
         let pushes = *writes && route.via == Via::OneFrame;
-        let role = match writes {
+        let role = match *writes {
             true => Role::Sink { terms, offer: pushes.then_some(At::Inline) },
             false => Role::Source,
         };
-        let serve =
-            Control::Serve { id: id.transfer, region: key.region(), ranges: remote.len(), role };
+        let serve = Control::Serve {
+            id: id.transfer,
+            region: key.region(),
+            ranges: remote.all().len(),
+            role,
+        };
         context.send_control(id, &serve, &[])?;
-        for ranges in remote.chunks(RANGES_PER_FRAME) {
-            context.send(id, Step::Ranges(ranges.to_vec()));
+        for runs in remote.all().chunks(RANGES_PER_FRAME) {
+            let ranges = runs.iter().map(|run| Range { offset: run.address, len: run.len });
+            context.send(id, Step::Ranges(ranges.collect()));
         }
-        if !writes {
+        if !*writes {
             let sink = Sink::new(link, id, ours, Gate::default(), terms, None);
             return Ok(State::Becomes(Box::new(sink.holding(claim))));
         }
@@ -148,14 +157,14 @@ impl Initiator {
         Ok(State::Becomes(Box::new(source)))
     }
 
-    fn start_copy(&self, mapped: &Layout) -> Result<Copying> {
-        let Operation { writes, memory, key, local, remote, .. } = &self.operation;
+    fn start_copy(&mut self, mapped: &Layout) -> Result<Copying> {
+        let Operation { writes, memory, key, local, remote, .. } = &mut self.operation;
         if mapped.len() != key.len() {
             return Err(Error::invalid(
                 "the key does not fit its region: pass on the region's key",
             ));
         }
-        let (ours, theirs) = (memory.select(local), mapped.select(remote));
+        let (ours, theirs) = (memory.select(take(local)), mapped.select(take(remote)));
         Ok(if *writes { Copying::start(theirs, ours) } else { Copying::start(ours, theirs) })
     }
 

@@ -57,7 +57,10 @@ impl Serving {
             }
             (Some(total), Role::Sink { terms, .. }) if terms.len != total => Err(nonsense()),
             // The region stays in use for as long as these bytes are.
-            _ => Ok(registration.memory.select(&self.ranges).kept_by(registration.clone())),
+            _ => {
+                let wanted = self.ranges.iter().map(|range| (range.offset, range.len)).collect();
+                Ok(registration.memory.select(wanted).kept_by(registration.clone()))
+            }
         }
     }
 

@@ -152,7 +152,10 @@ impl Sink {
         let stage = match self.pieces[0].at.clone() {
             At::Inline => {
                 let bytes = Buffer::from(std::mem::take(&mut self.pieces[0].inline));
-                Stage::Copying(Copying::start(self.memory.select(&[range]), bytes.layout()))
+                Stage::Copying(Copying::start(
+                    self.memory.window(range.offset, range.len),
+                    bytes.layout(),
+                ))
             }
             At::Export(ticket) => {
                 let mapped = ready!(self.mapping(ticket.export, via, context))?;
@@ -160,7 +163,10 @@ impl Sink {
                 if !theirs.fits(mapped.len()) {
                     return Poll::Ready(Err(Setback::Final(nonsense())));
                 }
-                let (to, from) = (self.memory.select(&[range]), mapped.select(&[theirs]));
+                let (to, from) = (
+                    self.memory.window(range.offset, range.len),
+                    mapped.window(theirs.offset, theirs.len),
+                );
                 Stage::Copying(Copying::start(to, from))
             }
             At::Registration(key) => {
@@ -263,7 +269,7 @@ impl Sink {
             context.send(self.id, taken);
         }
         if let (Stage::Read(_), Some(staged), None) = (&fetch.stage, &fetch.staged, &self.setback) {
-            let to = self.memory.select(&[fetch.range]);
+            let to = self.memory.window(fetch.range.offset, fetch.range.len);
             fetch.stage = Stage::Copying(Copying::start(to, staged.chunk.layout()));
             return Poll::Pending;
         }

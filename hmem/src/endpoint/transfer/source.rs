@@ -202,7 +202,7 @@ impl Source {
                 }
             };
             let range = Range { offset, len: layout.len() };
-            let filling = Some(Copying::start(layout, self.memory.select(&[range])));
+            let filling = Some(Copying::start(layout, self.memory.window(range.offset, range.len)));
             self.pieces.push_back(Piece { filling, range, store, exposure: None });
             self.next = (range.len < left).then_some(offset + range.len);
             context.resources.moved = true;

@@ -19,18 +19,22 @@ const KERNEL_BELOW_MEAN: usize = 16 << 20;
 const KERNEL_BATCH: usize = 16_384;
 const DRIVER_BATCH: usize = 128;
 const BATCHES_IN_FLIGHT: usize = 2;
+/// Long blocks are cut so that about this many groups of threads share a copy.
+const GROUPS: usize = 512;
 
 pub(crate) struct DeviceCopy {
     device: &'static OpenDevice,
     direction: Direction,
     queue: Queue,
-    by_kernel: bool,
-    blocks: SmallVec<[Block; 1]>,
+    /// For the kernel: what to add to each side's addresses to get those by which it reaches them.
+    kernel_shifts: Option<[usize; 2]>,
+    /// How many bytes have been queued.
     queued: usize,
     /// Oldest first, each with the kernel's table.
     batches: SmallVec<[(Mark<'static>, Option<Chunk>); BATCHES_IN_FLIGHT]>,
     failure: Option<Error>,
-    _memory: [Layout; 2],
+    to: Layout,
+    from: Layout,
 }
 
 impl DeviceCopy {
@@ -49,53 +53,51 @@ impl DeviceCopy {
             && count >= KERNEL_FROM
             && to.len() / count < KERNEL_BELOW_MEAN;
 
-        let mut blocks = SmallVec::with_capacity(count);
-        if by_kernel {
-            let (to_shift, from_shift) = (alias_shift(device, &to)?, alias_shift(device, &from)?);
-            to.runs().pair(from.runs(), |block| {
-                for done in (0..block.len).step_by(KERNEL_BLOCK_LIMIT) {
-                    blocks.push(Block {
-                        to: (block.to + done).wrapping_add(to_shift),
-                        from: (block.from + done).wrapping_add(from_shift),
-                        len: (block.len - done).min(KERNEL_BLOCK_LIMIT),
-                    });
-                }
-            });
-        } else {
-            to.runs().pair(from.runs(), |block| blocks.push(block));
-        }
+        let shifts = || Ok::<_, Error>([alias_shift(device, &to)?, alias_shift(device, &from)?]);
         let mut copy = Self {
             device,
             direction,
             queue: device.queue(direction, to.len()),
-            by_kernel,
-            blocks,
+            kernel_shifts: by_kernel.then(shifts).transpose()?,
             queued: 0,
             batches: SmallVec::new(),
             failure: None,
-            _memory: [to, from],
+            to,
+            from,
         };
         copy.failure = copy.queue_batches().err();
         Ok(copy)
     }
 
     fn queue_batches(&mut self) -> Result<()> {
-        let (device, queue) = (self.device, self.queue);
-        while self.queued < self.blocks.len() && self.batches.len() < BATCHES_IN_FLIGHT {
-            let rest = &self.blocks[self.queued..];
-            let most = if self.by_kernel { KERNEL_BATCH } else { DRIVER_BATCH };
-            let blocks = &rest[..rest.len().min(most)];
-            let batch = if self.by_kernel {
-                let Some(table) = staging::tables()?.take(size_of_val(blocks)) else { break };
-                // SAFETY: the blocks lie in `_memory`, which outlives the batch, as the table does.
+        let (device, queue, to, from) = (self.device, self.queue, self.to.runs(), self.from.runs());
+        while self.queued < to.len() && self.batches.len() < BATCHES_IN_FLIGHT {
+            let mut taken = 0;
+            let batch = if let Some([to_shift, from_shift]) = self.kernel_shifts {
+                let longest =
+                    (to.len() / GROUPS).next_power_of_two().clamp(4096, KERNEL_BLOCK_LIMIT);
+                let count = to.all().len() + from.all().len() + to.len() / longest;
+                let room = count.min(KERNEL_BATCH) * size_of::<Block>();
+                let Some(table) = staging::tables()?.take(room) else { break };
+                let blocks = to.pair(from, self.queued, longest).map(|Block { to, from, len }| {
+                    taken += len;
+                    Block {
+                        to: to.wrapping_add(to_shift),
+                        from: from.wrapping_add(from_shift),
+                        len,
+                    }
+                });
+                // SAFETY: the blocks lie in our layouts, which outlive the batch, as the table does.
                 (unsafe { launch(device, queue, blocks, &table) }?, Some(table))
             } else {
-                // SAFETY: the blocks lie in `_memory`, which outlives the batch.
+                let blocks = to.pair(from, self.queued, usize::MAX).take(DRIVER_BATCH);
+                let blocks: SmallVec<[_; 1]> = blocks.inspect(|block| taken += block.len).collect();
+                // SAFETY: the blocks lie in our layouts, which outlive the batch.
                 let copy =
-                    |done| unsafe { device.driver.copy(queue, self.direction, blocks, done) };
+                    |done| unsafe { device.driver.copy(queue, self.direction, &blocks, done) };
                 (device.mark(copy)?, None)
             };
-            self.queued += blocks.len();
+            self.queued += taken;
             self.batches.push(batch);
         }
         Ok(())
@@ -113,7 +115,7 @@ impl DeviceCopy {
         match &self.failure {
             _ if !self.batches.is_empty() => Poll::Pending,
             Some(error) => Poll::Ready(Err(error.clone())),
-            None if self.queued < self.blocks.len() => Poll::Pending,
+            None if self.queued < self.to.len() => Poll::Pending,
             None => Poll::Ready(Ok(())),
         }
     }
@@ -143,20 +145,25 @@ fn alias_shift(device: &OpenDevice, layout: &Layout) -> Result<usize> {
     Ok(if layout.site.is_gpu() { 0 } else { device.driver.alias(first)?.wrapping_sub(first) })
 }
 
+/// Launches the kernel on as many of the blocks as the table holds, and takes no more.
+///
 /// # Safety
 /// The blocks are fit for the kernel, and they and `table` stay live until the mark is reached.
 unsafe fn launch<'a>(
     device: &'a OpenDevice,
     queue: Queue,
-    blocks: &[Block],
+    blocks: impl Iterator<Item = Block>,
     table: &Chunk,
 ) -> Result<Mark<'a>> {
-    assert!(size_of_val(blocks) <= table.len);
-    // SAFETY: the table is our own host memory, and long enough.
-    unsafe { copy_host(table.address() as _, blocks.as_ptr().cast(), size_of_val(blocks)) };
+    let (entries, mut count) = (table.address() as *mut Block, 0);
+    for block in blocks.take(table.len / size_of::<Block>()) {
+        // SAFETY: the table is host memory of ours alone, starts on a page, and has this entry.
+        unsafe { entries.add(count).write(block) };
+        count += 1;
+    }
     let alias = device.driver.alias(table.address())?;
     // SAFETY: the caller's promise.
-    device.mark(|done| unsafe { device.driver.launch(queue, alias, blocks.len() as u32, done) })
+    device.mark(|done| unsafe { device.driver.launch(queue, alias, count as u32, done) })
 }
 
 /// Loads the kernel and has it copy a known pattern. It was compiled on this machine, by a
@@ -184,7 +191,7 @@ pub(in crate::memory) fn load_kernel(device: &OpenDevice) -> Result<()> {
     });
     let queue = device.queue(Direction::DeviceToDevice, HALF);
     // SAFETY: the blocks lie in `scratch`, and we wait for the mark.
-    let mut mark = unsafe { launch(device, queue, &blocks, &table) }?;
+    let mut mark = unsafe { launch(device, queue, blocks.into_iter(), &table) }?;
     finish(|| mark.poll())?;
 
     let mut seen = vec![0; 2 * HALF];

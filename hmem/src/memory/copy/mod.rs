@@ -87,11 +87,11 @@ impl Copying {
                 Err(error) => Self::Ended(Err(error)),
             };
         }
-        // SAFETY: the layouts are live host memory. `memcpy` is foreign code to us, so ranges
-        // that a user let overlap give mixed bytes at worst.
-        to.runs().pair(from.runs(), |block| unsafe {
-            copy_host(block.to as _, block.from as _, block.len)
-        });
+        for block in to.runs().pair(from.runs(), 0, usize::MAX) {
+            // SAFETY: the layouts are live host memory. `memcpy` is foreign code to us, so ranges
+            // that a user let overlap give mixed bytes at worst.
+            unsafe { copy_host(block.to as _, block.from as _, block.len) };
+        }
         Self::Ended(Ok(()))
     }
 
