@@ -7,7 +7,7 @@ use super::path::Side;
 use super::progress::Shared;
 use super::region::Region;
 use super::transfer::Operation;
-use crate::memory::{Gate, Range, Runs, RunsBuilder};
+use crate::memory::{Gate, Range, Runs};
 use crate::{Buffer, Error, ErrorKind, Result, Stream};
 
 /// The most ranges in one read or write.
@@ -124,25 +124,35 @@ fn check_ranges(
         let message = format!("one call takes at most {MAX_RANGES} ranges, not {count}: split it");
         return Err(Error::invalid(message));
     }
-    let ours = join(local, lengths, local_len, "local memory")?;
-    Ok([ours, join(remote, lengths, remote_len, "remote region")?])
+    let sides = [(local, local_len, "local memory"), (remote, remote_len, "remote region")];
+    let [ours, theirs] = sides.map(|(offsets, limit, side)| match *lengths {
+        [len] => join(offsets.iter().map(|&offset| range(offset, len)), limit, side),
+        _ => join(offsets.iter().zip(lengths).map(|(&at, &len)| range(at, len)), limit, side),
+    });
+    Ok([ours?, theirs?])
 }
 
-fn join(offsets: &[u64], lengths: &[u64], limit: usize, side: &str) -> Result<Runs> {
-    let mut joined = RunsBuilder::with_capacity(offsets.len());
-    let stride = usize::from(lengths.len() != 1);
-    for (index, &offset) in offsets.iter().enumerate() {
-        let range = Range { offset: offset as usize, len: lengths[index * stride] as usize };
+#[inline]
+fn range(offset: u64, len: u64) -> Range {
+    Range { offset: offset as usize, len: len as usize }
+}
+
+fn join(
+    ranges: impl ExactSizeIterator<Item = Range> + Clone,
+    limit: usize,
+    side: &str,
+) -> Result<Runs> {
+    let mut total = 0u128;
+    for (index, range) in ranges.clone().enumerate() {
         if !range.fits(limit) {
             return Err(outside(index, range, limit, side));
         }
-        joined.join(range);
-        // Each range is within memory, so the sum passes this before it can wrap around.
-        if isize::try_from(joined.len()).is_err() {
-            return Err(Error::invalid("the ranges add up to more than any memory holds"));
-        }
+        total += range.len as u128;
     }
-    Ok(joined.finish())
+    if isize::try_from(total).is_err() {
+        return Err(Error::invalid("the ranges add up to more than any memory holds"));
+    }
+    Ok(Runs::joined(ranges))
 }
 
 #[cold]

@@ -26,5 +26,5 @@ pub(crate) use layout::{Layout, Site};
 pub(crate) use locate::{describe, describe_for_provider};
 pub(crate) use pool::{Chunk, Pool};
 pub(crate) use raw::copy_host;
-pub(crate) use runs::{Range, Runs, RunsBuilder};
+pub(crate) use runs::{Range, Runs};
 pub(crate) use stream::Gate;

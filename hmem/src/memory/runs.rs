@@ -49,8 +49,7 @@ impl Drop for Runs {
     #[inline]
     fn drop(&mut self) {
         if self.runs.spilled() && SPARE_CAPACITY.contains(&self.runs.capacity()) {
-            let mut list = std::mem::take(&mut self.runs).into_vec();
-            list.clear();
+            let list = std::mem::take(&mut self.runs).into_vec();
             let _ = SPARE.try_with(|spare| {
                 let mut spare = spare.borrow_mut();
                 spare.truncate(SPARE_LISTS - 1);
@@ -60,56 +59,23 @@ impl Drop for Runs {
     }
 }
 
-/// Builds a long sequence quickly.
-pub(crate) struct RunsBuilder {
-    runs: Vec<Run>,
-    len: usize,
-}
-
-impl RunsBuilder {
-    pub fn with_capacity(count: usize) -> Self {
-        let spare = || SPARE.try_with(|spare| spare.borrow_mut().pop()).ok()?;
-        let mut runs = SPARE_CAPACITY.contains(&count).then(spare).flatten().unwrap_or_default();
-        runs.reserve(count);
-        Self { runs, len: 0 }
-    }
-
-    #[inline]
-    pub fn push(&mut self, address: usize, len: usize) {
-        if len != 0 {
-            self.runs.push(Run { start: self.len, address, len });
-            self.len += len;
-        }
-    }
-
-    /// Like `push`, but lengthens the last run if this one follows it. Only for offsets.
-    #[inline]
-    pub fn join(&mut self, Range { offset, len }: Range) {
-        match self.runs.last_mut() {
-            Some(last) if last.address + last.len == offset => {
-                (last.len, self.len) = (last.len + len, self.len + len);
-            }
-            _ => self.push(offset, len),
-        }
-    }
-
-    /// The length in bytes so far.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn finish(self) -> Runs {
-        Runs { runs: SmallVec::from_vec(self.runs), len: self.len }
-    }
+/// A list to overwrite, of about `count` runs or none.
+fn spare_list(count: usize) -> Vec<Run> {
+    let spare = || SPARE.try_with(|spare| spare.borrow_mut().pop()).ok()?;
+    SPARE_CAPACITY.contains(&count).then(spare).flatten().unwrap_or_default()
 }
 
 /// From addresses and lengths.
 impl FromIterator<(usize, usize)> for Runs {
     fn from_iter<I: IntoIterator<Item = (usize, usize)>>(parts: I) -> Self {
-        let parts = parts.into_iter();
-        let mut runs = RunsBuilder::with_capacity(parts.size_hint().0);
-        parts.for_each(|(address, len)| runs.push(address, len));
-        runs.finish()
+        let (parts, mut end) = (parts.into_iter(), 0);
+        let mut runs = spare_list(parts.size_hint().0);
+        runs.clear();
+        runs.extend(parts.filter(|(_, len)| *len != 0).map(|(address, len)| {
+            end += len;
+            Run { start: end - len, address, len }
+        }));
+        Self { runs: SmallVec::from_vec(runs), len: end }
     }
 }
 
@@ -118,6 +84,29 @@ impl Runs {
     pub fn one(address: usize, len: usize) -> Self {
         let run = [Run { start: 0, address, len }];
         Self { runs: SmallVec::from_buf_and_len(run, usize::from(len != 0)), len }
+    }
+
+    /// Runs whose addresses are the ranges' offsets, with neighbours joined. The ranges' ends and
+    /// their total length must not overflow.
+    #[inline]
+    pub fn joined(ranges: impl ExactSizeIterator<Item = Range>) -> Self {
+        let mut list = spare_list(ranges.len());
+        // The run that is still growing stays in registers, which is most of this loop's speed.
+        let mut last = Run { start: 0, address: 0, len: 0 };
+        list.resize(ranges.len() + 1, last);
+        let (runs, mut count) = (&mut list[..], 0);
+        for Range { offset, len } in ranges.filter(|range| range.len != 0) {
+            if last.address + last.len == offset {
+                last.len += len;
+            } else {
+                runs[count] = last;
+                count += usize::from(last.len != 0);
+                last = Run { start: last.start + last.len, address: offset, len };
+            }
+        }
+        runs[count] = last;
+        list.truncate(count + usize::from(last.len != 0));
+        Self { runs: SmallVec::from_vec(list), len: last.start + last.len }
     }
 
     /// Runs of these lengths, whose addresses are their offsets.
@@ -144,37 +133,24 @@ impl Runs {
     /// The bytes that `wanted` names, whose addresses are offsets in this sequence. Panics if one
     /// is not there.
     pub fn select(&self, mut wanted: Self) -> Self {
-        let (runs, total) = (self.all(), self.len);
-        let locate = |part: &Run| {
-            let range = Range { offset: part.address, len: part.len };
-            assert!(range.fits(total), "ranges are checked before they are used");
-            self.find(range.offset)
-        };
-        // Usually each range lies within one run, and only its address changes.
-        let parts = &mut wanted.runs[..];
-        let mut done = 0;
-        for part in parts.iter_mut() {
-            let (index, within) = locate(part);
-            if part.len > runs[index].len - within {
-                break;
-            }
-            part.address = runs[index].address + within;
-            done += 1;
-        }
-        if done == parts.len() {
+        let (runs, total, parts) = (self.all(), self.len, &mut wanted.runs[..]);
+        let inside = |part: &Run| Range { offset: part.address, len: part.len }.fits(total);
+        assert!(parts.iter().all(inside), "ranges are checked before they are used");
+        if let [Run { address: base, .. }] = *runs {
+            parts.iter_mut().for_each(|part| part.address += base);
             return wanted;
         }
-        let mut selected = RunsBuilder::with_capacity(parts.len() + 1);
-        parts[..done].iter().for_each(|part| selected.push(part.address, part.len));
-        for part in &parts[done..] {
-            let ((mut index, mut within), mut left) = (locate(part), part.len);
+        let mut selected = spare_list(parts.len());
+        selected.clear();
+        for &mut Run { mut start, address, len: mut left } in parts {
+            let (mut index, mut within) = self.find(address);
             while left != 0 {
-                let taken = left.min(runs[index].len - within);
-                selected.push(runs[index].address + within, taken);
-                (index, within, left) = (index + 1, 0, left - taken);
+                let len = left.min(runs[index].len - within);
+                selected.push(Run { start, address: runs[index].address + within, len });
+                (index, within, start, left) = (index + 1, 0, start + len, left - len);
             }
         }
-        selected.finish()
+        Self { runs: SmallVec::from_vec(selected), len: wanted.len }
     }
 
     /// The blocks that copy `from` to this sequence, which is as long: those from the byte at
@@ -234,9 +210,7 @@ mod tests {
                 .flat_map(|range| &all[range.offset..][..range.len])
                 .copied()
                 .collect();
-            let mut wanted = RunsBuilder::with_capacity(ranges.len());
-            ranges.into_iter().for_each(|range| wanted.join(range));
-            let selected = a.select(wanted.finish());
+            let selected = a.select(Runs::joined(ranges.into_iter()));
             assert_eq!(addresses(&selected), expected);
 
             let common = Runs::one(0, selected.len().min(b.len()));
