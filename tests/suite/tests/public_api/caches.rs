@@ -131,7 +131,7 @@ fn hmems_own_memory_does_not_grow_with_the_transfer() {
             assert!(matches!(path, Path::DeviceStaged | Path::HostStaged), "{path}");
             assert_holds(&whole, &bytes);
             assert!(warm - least <= 8 * MIB, "it took {} more bytes", warm - least);
-            assert!(at_start - least <= 2 * OWN_MEMORY, "two took {} bytes", at_start - least);
+            assert!(least + 2 * OWN_MEMORY >= at_start, "two took {} bytes", at_start - least);
             assert!(real_gpu() || gpu.driver.simulated_pinned_bytes() <= OWN_MEMORY);
         });
     });

@@ -62,11 +62,10 @@ fn a_fresh_thread_can_do_everything_and_still_has_no_context() {
 }
 
 #[test]
-fn memory_from_before_hmems_first_use_is_located_at_every_byte() {
+fn memory_from_before_hmems_first_use_is_located_from_end_to_end() {
     Job::with_gpus().solo(|| {
-        // hmem looks once before any driver is loaded, and must not hold on to that answer.
-        for hmem_has_looked in [false, true] {
-            let place = APPLICATION_GPUS[usize::from(hmem_has_looked)];
+        // The second vendor's library is loaded only after hmem has looked for it in vain.
+        for place in APPLICATION_GPUS {
             let len = 5 * MIB + 3;
             let address = Gpu::open(place).alloc_unseen(len);
             for offset in [0, len / 2, len - 1] {

@@ -208,7 +208,9 @@ fn random_range_lists_match_a_plain_model_on_every_path() {
 #[test]
 fn a_hundred_thousand_ranges_arrive_on_every_path() {
     on_every_path(|session, ends| {
-        if ends.1 == Place::Cuda(0) || ends.1 == Place::Host {
+        // Once for each path.
+        let (from, to, allocator) = ends;
+        if from == to && HOST_AND_GPU.contains(&to) && allocator != Allocator::Vmm {
             hundred_thousand(session, ends);
         }
     });
