@@ -44,3 +44,5 @@ pub mod hip;
 pub mod hiprtc;
 #[rustfmt::skip]
 pub mod hsa;
+#[rustfmt::skip]
+pub mod ze;

@@ -141,6 +141,11 @@ pub(crate) trait Device: Send + Sync {
         Err(lacks("queue copies"))
     }
 
+    /// Whether this back end has a kernel at all. Only then is it a fallback to copy without one.
+    fn offers_kernel(&self) -> bool {
+        false
+    }
+
     /// Loads the kernel behind [`Device::launch`]. Called once; it may stall the device.
     fn load_kernel(&self) -> Result<()> {
         Err(lacks("copy many blocks in one launch"))
@@ -174,6 +179,12 @@ pub(crate) trait Device: Send + Sync {
     /// Returns whether our kernel can now address that memory.
     fn enable_peer(&self, _ordinal: u32) -> bool {
         false
+    }
+
+    /// Whether [`Device::copy`] takes a source on another of this vendor's devices. If not, the
+    /// copy goes through host memory.
+    fn copies_from(&self, _ordinal: u32) -> bool {
+        true
     }
 
     /// The adjacent segments that cover a range of this device's memory. If they cannot be

@@ -13,9 +13,13 @@ mod common;
 mod contract;
 mod cuda;
 mod host;
+mod level_zero;
 mod library;
 mod registry;
 mod rocm;
+#[cfg(test)]
+#[path = "../../../tests/support/unpacked.rs"]
+mod support;
 
 pub(crate) use contract::*;
 pub(crate) use library::open_library;

@@ -21,7 +21,7 @@ fn vendor(kind: Kind) -> Option<&'static Vendor> {
 
         Kind::Rocm => Some(&super::rocm::VENDOR),
 
-        Kind::LevelZero => None,
+        Kind::LevelZero => Some(&super::level_zero::VENDOR),
     }
 }
 

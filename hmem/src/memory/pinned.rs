@@ -6,7 +6,7 @@ use super::device::{self, OpenDevice};
 use super::layout::{Layout, Site};
 use crate::backend::Held;
 use crate::place::Kind;
-use crate::{Allocator, Error, Place, Result};
+use crate::{Allocator, Error, ErrorKind, Place, Result};
 
 /// Whole pages of host memory. Pinning needs a context, and we make none on a GPU that the caller
 /// has not used, so each vendor pins them when one of its devices first needs them.
@@ -50,7 +50,13 @@ impl PinnedBlock {
             let pinned = unsafe { device.driver.pin(self.address(), self.len) };
             let warn = |error: &Error| {
                 let (len, place) = (self.len, device.place);
-                log::warn!("{len} bytes stay unpinned, so {place} copies them slowly: {error}");
+                // Where the driver never pins, nothing is slower than the hardware allows.
+                let is_usual = error.kind() == ErrorKind::Unsupported;
+                let level = if is_usual { log::Level::Debug } else { log::Level::Warn };
+                log::log!(
+                    level,
+                    "{len} bytes stay unpinned, so {place} copies them slowly: {error}"
+                );
             };
             pinned.inspect_err(warn).ok()
         });

@@ -3,9 +3,10 @@
 use super::*;
 
 /// Each back end, its setting and one of its library's names.
-const VENDORS: [(&str, &str, &str); 2] = [
+const VENDORS: [(&str, &str, &str); 3] = [
     ("cuda", "HMEM_CUDA_LIBRARY", "libcuda.so.1"),
     ("rocm", "HMEM_ROCM_LIBRARY", "libamdhip64.so.6"),
+    ("level-zero", "HMEM_LEVEL_ZERO_LIBRARY", "libze_loader.so.1"),
 ];
 
 /// A sound library's bytes.

@@ -4,9 +4,10 @@
 //! executable again, with a clean environment.
 
 mod broken;
+mod level_zero;
 mod real_rocm;
 mod search;
-#[path = "../../../tests/support/rocm.rs"]
+#[path = "../../../tests/support/unpacked.rs"]
 mod support;
 
 use std::ffi::OsStr;

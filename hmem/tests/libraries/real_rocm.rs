@@ -17,7 +17,7 @@ fn runtime(name: &str) -> Option<PathBuf> {
         eprintln!("skipped: this machine has an AMD GPU");
         return None;
     }
-    support::installed(name)
+    support::installed("rocm", name)
 }
 
 #[test]

@@ -7,9 +7,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// Each vendor's name, hmem's setting for its library, and the file that simulates it.
-const VENDORS: [(&str, &str, &str); 2] = [
+const VENDORS: [(&str, &str, &str); 3] = [
     ("cuda", "HMEM_CUDA_LIBRARY", "libhmem_sim_cuda.so"),
     ("rocm", "HMEM_ROCM_LIBRARY", "libhmem_sim_hip.so"),
+    ("level-zero", "HMEM_LEVEL_ZERO_LIBRARY", "libhmem_sim_level_zero.so"),
 ];
 
 /// The simulated driver of a vendor, such as `cuda` or `rocm`.

@@ -56,13 +56,15 @@ impl ForkGuard {
     /// and with no driver to ask, the difference is that the CPU cannot read it.
     #[cold]
     pub fn locate_in_child(&self, address: usize) -> Result<Option<Location>> {
-        // Unlike a load, a system call reports a bad address. This one only compares a word.
-        let (word, operation) = (address & !3, libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG);
-        // SAFETY: the kernel checks the address, and is told to wake and move no waiter.
-        let result = unsafe { libc::syscall(libc::SYS_futex, word, operation, 0, 0, word, 0) };
-        if result < 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT) {
-            return Err(self.refusal());
-        }
-        Ok(None)
+        if is_readable(address) { Ok(None) } else { Err(self.refusal()) }
     }
+}
+
+/// Whether the CPU can read at `address`.
+pub(in crate::backend) fn is_readable(address: usize) -> bool {
+    // Unlike a load, a system call reports a bad address. This one only compares a word.
+    let (word, operation) = (address & !3, libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG);
+    // SAFETY: the kernel checks the address, and is told to wake and move no waiter.
+    let result = unsafe { libc::syscall(libc::SYS_futex, word, operation, 0, 0, word, 0) };
+    result >= 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
 }

@@ -246,6 +246,10 @@ impl Device for Gpu {
         })
     }
 
+    fn offers_kernel(&self) -> bool {
+        true
+    }
+
     fn load_kernel(&self) -> Result<()> {
         // SAFETY: this is the kernel's PTX, terminated.
         unsafe { self.load_image(KERNEL.as_bytes()) }

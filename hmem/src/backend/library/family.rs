@@ -25,7 +25,7 @@ impl Family {
         unsafe { unix::Library::from_raw(self.handle as *mut _) }.into()
     }
 
-    fn file(&self) -> PathBuf {
+    pub fn file(&self) -> PathBuf {
         // SAFETY: the handle is open.
         unsafe { linker::file_of(self.handle as *mut _) }.unwrap_or_default()
     }

@@ -169,6 +169,10 @@ impl Device for Gpu {
         })
     }
 
+    fn offers_kernel(&self) -> bool {
+        true
+    }
+
     fn load_kernel(&self) -> Result<()> {
         let (hip, _entered) = (self.hip, self.context.enter()?);
         hip.check("hipModuleLaunchKernel", hip.api.hipModuleLaunchKernel.map(|_| hipSuccess))?;

@@ -1,12 +1,10 @@
 //! What the real runtimes can show with no GPU, and the public interface cannot reach.
 
-#[path = "../../../../tests/support/rocm.rs"]
-mod support;
-
 use std::process::Command;
 
 use super::*;
 use crate::backend::library::open_library;
+use crate::backend::support;
 
 const LIBRARY: &str = "ROCM_TEST_LIBRARY";
 
@@ -15,7 +13,7 @@ fn with_runtime(name: &str, file: &str, test: fn(&Rocm)) {
     if let Some(file) = std::env::var_os(LIBRARY) {
         return test(&Rocm::new(open_library(file.as_ref()).unwrap()).unwrap());
     }
-    let Some(file) = support::installed(name).map(|root| root.join(file)) else { return };
+    let Some(file) = support::installed("rocm", name).map(|root| root.join(file)) else { return };
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args([std::thread::current().name().unwrap(), "--exact"]).env(LIBRARY, &file);
     let output = child.env("LD_LIBRARY_PATH", file.parent().unwrap()).output().unwrap();

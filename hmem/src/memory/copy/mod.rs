@@ -20,8 +20,8 @@ use self::parallel::ParallelCopy;
 use self::relay::Relay;
 use super::layout::{Layout, Site};
 use super::{copy_host, locate};
-use crate::Result;
 use crate::backoff::Backoff;
+use crate::{Place, Result};
 
 /// The most that the CPU copies on the thread that starts or polls a copy.
 const INLINE: usize = 256 << 10;
@@ -35,15 +35,22 @@ pub(crate) enum Copying {
 }
 
 /// Whether one driver reaches both sites, of which one is a GPU.
-fn one_driver_serves(a: &Site, b: &Site) -> bool {
+fn one_driver_serves(to: &Site, from: &Site) -> bool {
     let vendor = |site: &Site| site.place().device().0;
-    let (gpu, other) = if a.is_gpu() { (a, b) } else { (b, a) };
+    let (gpu, other) = if to.is_gpu() { (to, from) } else { (from, to) };
+    // A GPU that cannot be opened is reported by the copy.
+    let takes = |source: Place| {
+        let device = super::device::open(gpu.place()).ok();
+        device.is_none_or(|device| device.driver.copies_from(source.device().1))
+    };
     gpu.is_gpu()
         && match other {
             Site::Pageable => false,
             Site::Pinned(_) => true,
             Site::PinnedBy(kind) => *kind == vendor(gpu),
-            Site::Gpu { .. } => vendor(other) == vendor(gpu),
+            Site::Gpu { place, .. } => {
+                *place == gpu.place() || vendor(other) == vendor(gpu) && takes(*place)
+            }
         }
 }
 
@@ -54,11 +61,12 @@ impl Copying {
             .unwrap_or_else(|(to, from)| Self::Parallel(ParallelCopy::start(to, from)))
     }
 
-    /// Whether copying so many blocks at `site` would take a kernel that its GPU does not have.
+    /// Whether copying so many blocks at `site` would take a kernel that failed to load.
     pub fn lacks_kernel(site: &Site, blocks: usize) -> bool {
         blocks >= device::KERNEL_FROM
             && site.is_gpu()
-            && super::device::open(site.place()).is_ok_and(|gpu| !gpu.has_kernel())
+            && super::device::open(site.place())
+                .is_ok_and(|gpu| !gpu.has_kernel() && gpu.driver.offers_kernel())
     }
 
     /// Starts a copy that needs no other thread, or hands the layouts back.

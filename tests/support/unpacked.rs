@@ -1,13 +1,13 @@
-//! Finds the real ROCm files, for the tests of any crate.
+//! Finds the vendors' real libraries and headers, for the tests of any crate.
 
 use std::env::var_os;
 use std::path::PathBuf;
 
-/// What `tests/install.d/rocm` unpacked under `name`. If it did not, says that the test is skipped.
-pub fn installed(name: &str) -> Option<PathBuf> {
+/// What `tests/install.d/VENDOR` unpacked under `name`, or else says that the test is skipped.
+pub fn installed(vendor: &str, name: &str) -> Option<PathBuf> {
     let variable = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let root = cache.unwrap_or_default().join("hmem/rocm").join(name);
+    let root = cache.unwrap_or_default().join("hmem").join(vendor).join(name);
     if root.join("installed").exists() {
         return Some(root);
     }

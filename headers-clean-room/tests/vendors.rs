@@ -1,6 +1,6 @@
-//! Our HIP, HSA and hiprtc declarations agree with AMD's headers for ROCm 5, 6 and 7.
+//! Our declarations agree with the vendors' open headers: ROCm 5, 6 and 7, and Level Zero.
 
-#[path = "../../tests/support/rocm.rs"]
+#[path = "../../tests/support/unpacked.rs"]
 mod support;
 
 use std::path::Path;
@@ -19,7 +19,7 @@ fn probe(ours: &str, include: &Path, theirs: &str, options: &[&str]) {
 
 #[test]
 fn rocm_5_agrees() {
-    let Some(root) = installed("hip-5.2") else { return };
+    let Some(root) = installed("rocm", "hip-5.2") else { return };
     let include = root.join("usr/include");
     let options = [
         "-DHMEM_ROCM_5",
@@ -43,17 +43,29 @@ const ROCM_5_ONLY: &str = "--skip=hipDeviceProp_t|hipGetDeviceProperties";
 
 #[test]
 fn rocm_6_agrees() {
-    let Some(root) = installed("headers-6.2") else { return };
+    let Some(root) = installed("rocm", "headers-6.2") else { return };
     probe("hip.h", &root.join("include"), "hip/hip_runtime_api.h", &[ROCM_5_ONLY]);
     probe("hiprtc.h", &root.join("include"), "hip/hiprtc.h", &[]);
     // Of 6.3, only HSA's headers are packaged.
-    let Some(root) = installed("hip-6.3") else { return };
+    let Some(root) = installed("rocm", "hip-6.3") else { return };
     probe("hsa.h", &root.join("include"), "hsa/hsa_ext_amd.h", &[]);
 }
 
 #[test]
 fn rocm_7_agrees() {
-    let Some(root) = installed("headers-7.1") else { return };
+    let Some(root) = installed("rocm", "headers-7.1") else { return };
     probe("hip.h", &root.join("include"), "hip/hip_runtime_api.h", &[ROCM_5_ONLY]);
     probe("hsa.h", &root.join("include"), "hsa/hsa_ext_amd.h", &[]);
+}
+
+#[test]
+fn level_zero_agrees() {
+    let Some(root) = installed("level-zero", "loader-1.8") else { return };
+    let options = [
+        // These came after the only release whose headers are packaged.
+        "--skip=zelGetLoaderVersion|zeCommandListHostSynchronize|\\w+(ip_version|IP_VERSION)\\w+",
+        // These are the Intel driver's own.
+        "--skip=zex\\w+",
+    ];
+    probe("ze.h", &root.join("usr/include/level_zero"), "loader/ze_loader.h", &options);
 }
