@@ -13,7 +13,9 @@ pub(crate) struct Backoff {
 impl Backoff {
     pub const SPINS: u32 = 64;
     const YIELDING: Duration = Duration::from_millis(2);
-    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+    const SLEEP: Duration = Duration::from_millis(1);
+    /// For a wait of many seconds, such as for a stopped process.
+    const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
     /// Pauses briefly, unless the wait has been long: then it returns how long to sleep instead.
     #[inline]
@@ -28,7 +30,7 @@ impl Backoff {
             std::thread::yield_now();
             return None;
         }
-        Some((waited / 64).min(Self::LONGEST_SLEEP))
+        Some((waited / 64).min((waited / 512).clamp(Self::SLEEP, Self::LONGEST_SLEEP)))
     }
 
     pub fn pause(&mut self) {

@@ -1,6 +1,6 @@
 //! One verified operation: fresh buffers and patterns, odd offsets, and guard bytes on each side.
 
-use hmem::{Access, Buffer, Key, OneSided};
+use hmem::{Access, Allocator, Buffer, Key, OneSided};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Ranges, Role, Route, Side};
@@ -118,7 +118,10 @@ fn locate(buffer: &Buffer, case: &Case) -> Result<()> {
         // SAFETY: the range is a live buffer, and the view owns a clone of that buffer.
         let found =
             unsafe { Buffer::wrap(buffer.as_ptr(), buffer.len(), buffer.clone()) }?.allocator();
-        ensure!(found == case.allocator, "{} memory was taken for {found} memory", case.allocator);
+        // Some runtimes' pools hand out ordinary allocations, which then work as such.
+        let fits = found == case.allocator
+            || (case.allocator, found) == (Allocator::Pool, Allocator::Plain);
+        ensure!(fits, "{} memory was taken for {found} memory", case.allocator);
     }
     Ok(())
 }

@@ -102,3 +102,30 @@ fn a_broken_ability_fails_only_its_rows_and_names_the_driver_call() {
     let text = broken("");
     assert!(text.contains("FAILED") && text.contains("cuMemAllocManaged"), "{text}");
 }
+
+#[test]
+fn it_passes_on_each_major_release_of_rocm() {
+    for release in ["5", "6", "7"] {
+        let mut check = simulated("check --from rocm:0 --to rocm:0 --provider shm");
+        check.env("SIM_ROCM_VERSION", release).text();
+    }
+}
+
+#[test]
+fn a_provider_that_carries_only_frames_serves_every_operation() {
+    let directory = tempfile::tempdir().unwrap();
+    let api = concat!(env!("CARGO_MANIFEST_DIR"), "/../providers/api");
+    let mut compile = std::process::Command::new("cc");
+    compile.args([
+        "-shared",
+        "-fPIC",
+        &format!("-I{api}/include"),
+        &format!("{api}/examples/unix.c"),
+    ]);
+    compile.arg("-o").arg(directory.path().join("libhmem_provider_unix.so")).text();
+    for (from, to) in [("host", "host"), ("cuda:0", "rocm:0")] {
+        let mut check = simulated(&format!("check --from {from} --to {to} --provider unix --json"));
+        let report = check.env("HMEM_PROVIDER_PATH", directory.path()).json();
+        assert_eq!(column(rows(&report["results"]), &["path"]), ["eager", "host-staged"]);
+    }
+}

@@ -220,14 +220,14 @@ impl Endpoint {
         if remaining.is_empty() {
             return;
         }
-        for slot in remaining.iter().filter_map(|job| job.slot) {
-            shared.lock().complete(slot, Err(closed.clone()));
-        }
         // A stopped peer may yet write the jobs' memory. A provider's drop waits for that, so the
-        // providers go first, and on a thread that nobody waits for.
-        let leftovers = ManuallyDrop::new((providers, remaining));
-        let thread = std::thread::Builder::new().name("hmem-close".into());
-        let _ = thread.spawn(move || drop(ManuallyDrop::into_inner(leftovers)));
+        // providers go first, the requests end last, and nobody waits for the thread.
+        let slots: Vec<_> = remaining.iter().filter_map(|job| job.slot).collect();
+        let (leftovers, shared) = (ManuallyDrop::new((providers, remaining)), shared.clone());
+        let _ = std::thread::Builder::new().name("hmem-close".into()).spawn(move || {
+            drop(ManuallyDrop::into_inner(leftovers));
+            slots.into_iter().for_each(|slot| shared.lock().complete(slot, Err(closed.clone())));
+        });
     }
 }
 

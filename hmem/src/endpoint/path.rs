@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::share::Sharing;
-use crate::memory::{find_device, staging};
+use crate::memory::{NoKernel, find_device, staging};
 use crate::place::Kind;
 use crate::{Allocator, Place, Result};
 
@@ -62,7 +62,7 @@ pub(super) enum Cause {
     MappingFailed,
     GpuHidden,
     BulkDenied,
-    NoKernel,
+    OneByOne(NoKernel),
 }
 
 impl Reason {
@@ -70,7 +70,10 @@ impl Reason {
     /// reason, and fails in strict mode.
     pub fn is_fallback(self) -> bool {
         use Cause::*;
-        matches!(self.0, Unexportable(_) | MappingFailed | GpuHidden | BulkDenied | NoKernel)
+        matches!(
+            self.0,
+            Unexportable(_) | MappingFailed | GpuHidden | BulkDenied | OneByOne(NoKernel::Unusable)
+        )
     }
 }
 
@@ -91,7 +94,12 @@ impl fmt::Display for Reason {
             Cause::MappingFailed => "the other process's memory could not be mapped",
             Cause::GpuHidden => "one process is not shown the other's GPU",
             Cause::BulkDenied => "cross-memory attach or the provider's bulk access was denied",
-            Cause::NoKernel => "the GPU has no copy kernel, so blocks are copied one by one",
+            Cause::OneByOne(NoKernel::ByDesign) => {
+                "this back end has no copy kernel, so blocks go one by one"
+            }
+            Cause::OneByOne(NoKernel::Unusable) => {
+                "no copy kernel reaches this memory, so blocks go one by one"
+            }
         })
     }
 }
@@ -193,7 +201,7 @@ pub(super) struct Terms {
     pub one_sided: bool,
     pub gpu_hidden: bool,
     /// A side has scattered blocks on a GPU with no kernel.
-    pub lacks_kernel: bool,
+    pub lacks_kernel: Option<NoKernel>,
     pub ruled_out: RuledOut,
 }
 
@@ -222,8 +230,8 @@ pub(super) enum Bulk {
 /// The fastest way that is left.
 pub(super) fn choose(terms: &Terms, sink: Side, distance: Distance, bulk: Bulk) -> Route {
     let mut route = choose_way(terms, sink, distance, bulk);
-    if terms.lacks_kernel && !Reason(route.cause).is_fallback() {
-        route.cause = Cause::NoKernel;
+    if let Some(why) = terms.lacks_kernel.filter(|_| !Reason(route.cause).is_fallback()) {
+        route.cause = Cause::OneByOne(why);
     }
     route
 }

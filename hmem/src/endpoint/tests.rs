@@ -261,3 +261,47 @@ fn the_owner_checks_rights_and_bounds_whatever_the_caller_claims() {
     assert_eq!(write(8, writable.key().region() ^ 1, 0), 0);
     assert_eq!(write(10, writable.key().region(), 56), 8);
 }
+
+#[test]
+fn a_closed_peers_messages_all_arrive_however_slowly_they_are_taken_in() {
+    let (world, a, b) = (World::default(), endpoint(), endpoint());
+    let (to_b, _) = (a.connect(b.address()).unwrap(), b.connect(a.address()).unwrap());
+    world.settle(&[&a, &b]);
+    let mut sends: Vec<_> = (0..1000).map(|n| to_b.send(&number(n), n).unwrap()).collect();
+    let sent = sends.iter_mut().filter_map(outcome).count();
+    assert!(sent > 200, "only {sent} fit in the link, too few to outlast its ticks");
+    to_b.close();
+    for _ in 0..sent {
+        world.now.set(world.now.get() + TIMEOUT);
+        b.shared.lock().poll(world.now.get());
+    }
+    for tag in 0..sent as u64 {
+        assert!(outcome(&mut b.recv(&room(8), tag).unwrap()).is_some(), "{tag} of {sent}");
+    }
+}
+
+#[test]
+fn a_local_send_ends_when_its_receiver_falls_silent_in_mid_transfer() {
+    let world = World::default();
+    let (a, b, to_b, _) = world.pair();
+    let mut send = to_b.send(&room(100_000), 1).unwrap();
+    world.settle(&[&a, &b]);
+    let mut receive = b.recv(&room(100_000), 1).unwrap();
+    world.pass(TIMEOUT, &[&a]);
+    assert_eq!(failure(&mut send), Some(ErrorKind::PeerLost));
+    world.settle(&[&b]);
+    assert_eq!(failure(&mut receive), Some(ErrorKind::PeerLost));
+}
+
+#[test]
+fn a_transfer_onto_its_own_source_is_refused() {
+    let world = World::default();
+    let (a, b, to_b, _) = world.pair();
+    let memory = room(100_001);
+    let (front, back) = (memory.slice(..100_000).unwrap(), memory.slice(1..).unwrap());
+    let region = b.register(std::slice::from_ref(&front), Access::Read).unwrap();
+    let read = to_b.read(&back, region.key(), &OneSided::new());
+    let mut requests = [read, to_b.send(&front, 1), b.recv(&back, 1)].map(Result::unwrap);
+    world.settle(&[&a, &b]);
+    assert_eq!(requests.each_mut().map(failure), [Some(ErrorKind::Invalid); 3]);
+}

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use super::layout::{Keep, Layout, Site};
@@ -36,6 +37,15 @@ impl Drop for Backing {
         if let Some(Ok(export)) = self.export.take() {
             export.withdraw_and_linger();
         }
+    }
+}
+
+/// A user's value, whose drop may run on one of our threads and must not take that thread down.
+struct Owner<T>(Option<T>);
+
+impl<T> Drop for Owner<T> {
+    fn drop(&mut self) {
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self.0.take())));
     }
 }
 
@@ -88,7 +98,9 @@ impl Buffer {
         }
         let (site, allocator) = locate::find(pointer as usize, len)?;
         // SAFETY: the caller's promise.
-        let whole = unsafe { Layout::contiguous(site, pointer as usize, len, Arc::new(owner)) };
+        let whole = unsafe {
+            Layout::contiguous(site, pointer as usize, len, Arc::new(Owner(Some(owner))))
+        };
         Ok(Self::over(whole, allocator, false))
     }
 
@@ -186,12 +198,7 @@ impl Buffer {
         if self.is_empty() {
             return Err(Error::invalid("an empty buffer has nothing to export"));
         }
-        share::handle(
-            self.ticket().map_err(Error::clone)?,
-            self.place(),
-            self.allocator(),
-            self.len,
-        )
+        share::handle(self.ticket()?, self.place(), self.allocator(), self.len)
     }
 
     /// Maps what a handle from [`Buffer::export`] names. The exporter keeps that memory allocated
@@ -245,9 +252,11 @@ impl Buffer {
         Ok(unsafe { Layout::scattered(site, parts, Arc::new(buffers.to_vec())) })
     }
 
-    fn ticket(&self) -> std::result::Result<Ticket, &Error> {
+    fn ticket(&self) -> Result<Ticket> {
         let whole = &self.backing.whole;
-        let export = self.backing.export.get_or_init(|| Export::new(whole.clone())).as_ref()?;
+        let export = self.backing.export.get_or_init(|| Export::new(whole.clone()));
+        let export = export.as_ref().map_err(Error::clone)?;
+        export.check_process()?;
         Ok(export.ticket(self.address - whole.address().unwrap_or(self.address)))
     }
 

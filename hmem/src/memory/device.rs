@@ -1,5 +1,6 @@
 //! The devices that this process has taken into use, with their queues, events and kernel.
 
+use std::collections::VecDeque;
 use std::sync::OnceLock;
 use std::task::Poll;
 
@@ -31,6 +32,8 @@ pub(crate) struct OpenDevice {
     /// One for each direction, so that both run at once, and the express queue.
     queues: Vec<Queue>,
     spare_events: Mutex<Vec<Event>>,
+    /// Events that nobody waits for any more. They are spare once they are done.
+    abandoned_events: Mutex<VecDeque<Event>>,
     has_kernel: bool,
     peers: Mutex<HashMap<Place, bool>>,
     pub(super) outbound: OnceLock<Outbound>,
@@ -90,6 +93,7 @@ impl OpenDevice {
             driver: backend::get(kind)?.open(ordinal)?,
             queues: Vec::new(),
             spare_events: Mutex::default(),
+            abandoned_events: Mutex::default(),
             has_kernel: false,
             peers: Mutex::default(),
             outbound: OnceLock::new(),
@@ -127,10 +131,21 @@ impl OpenDevice {
         Ok(*peers.entry(other).or_insert_with(|| self.driver.enable_peer(other.device().1)))
     }
 
+    fn reclaim_event(&self) -> Option<Event> {
+        let event = self.abandoned_events.lock().pop_front()?;
+        if self.driver.is_done(event).unwrap_or(false) {
+            return Some(event);
+        }
+        self.abandoned_events.lock().push_back(event);
+        None
+    }
+
     /// Runs `queue_work` with an event for it to queue last.
     pub(super) fn mark(&self, queue_work: impl FnOnce(Event) -> Result<()>) -> Result<Mark<'_>> {
         let spare = self.spare_events.lock().pop();
-        let event = spare.map_or_else(|| self.driver.create_event(), Ok)?;
+        let event = spare
+            .or_else(|| self.reclaim_event())
+            .map_or_else(|| self.driver.create_event(), Ok)?;
         queue_work(event).inspect_err(|_| self.spare_events.lock().push(event))?;
         Ok(Mark { device: self, event, outcome: None, failures: 0 })
     }
@@ -142,6 +157,15 @@ pub(super) struct Mark<'a> {
     event: Event,
     outcome: Option<Result<()>>,
     failures: u8,
+}
+
+impl Drop for Mark<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.outcome, Some(Ok(()))) {
+            self.device.abandoned_events.lock().push_back(self.event);
+        }
+    }
 }
 
 impl Mark<'_> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::pinned::PinnedBlock;
 use super::runs::Runs;
-use crate::Place;
 use crate::place::Kind;
+use crate::{Error, Place, Result};
 
 /// Keeps memory alive.
 pub(crate) type Keep = Arc<dyn Any + Send + Sync>;
@@ -92,6 +92,17 @@ impl Layout {
     /// The address of its first byte, if it is one run.
     pub fn address(&self) -> Option<usize> {
         if let [run] = self.runs.all() { Some(run.address) } else { None }
+    }
+
+    /// Refuses a copy between this and `other` if they have a byte in common.
+    pub fn check_apart(&self, other: &Self) -> Result<()> {
+        let same_memory = self.site.common(&other.site).is_some();
+        if same_memory && self.runs.overlaps(&other.runs) {
+            return Err(Error::invalid(
+                "source and destination overlap: go through a third buffer",
+            ));
+        }
+        Ok(())
     }
 
     /// The same memory, held through `keep` too.

@@ -20,7 +20,7 @@ pub use copy::{CopyRequest, copy, start_copy};
 pub use locate::locate;
 pub use stream::Stream;
 
-pub(crate) use copy::{Copying, copy_raw};
+pub(crate) use copy::{Copying, NoKernel, copy_raw};
 pub(crate) use device::{OpenDevice, find_device};
 pub(crate) use layout::{Layout, Site};
 pub(crate) use locate::{describe, describe_for_provider};

@@ -22,6 +22,11 @@ impl Pool {
         &self.memory
     }
 
+    /// How many bytes are not lent out.
+    pub fn free(&self) -> usize {
+        self.free.lock().iter().map(|gap| gap.len).sum()
+    }
+
     /// The first gap that fits `len` bytes, at least one. Low addresses stay warm in the cache.
     pub fn take(&'static self, len: usize) -> Option<Chunk> {
         let rounded = len.next_multiple_of(GRAIN);

@@ -153,6 +153,20 @@ impl Runs {
         Self { runs: SmallVec::from_vec(selected), len: wanted.len }
     }
 
+    /// Whether the two have an address in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let sides = [self, other].into_iter().enumerate();
+        let mut runs: SmallVec<[_; 2]> = sides
+            .flat_map(|(side, it)| it.all().iter().map(move |run| (run.address, run.len, side)))
+            .collect();
+        runs.sort_unstable();
+        let mut ends = [0; 2];
+        runs.into_iter().any(|(address, len, side)| {
+            ends[side] = ends[side].max(address + len);
+            address < ends[1 - side]
+        })
+    }
+
     /// The blocks that copy `from` to this sequence, which is as long: those from the byte at
     /// `offset` on, cut to at most `longest` bytes.
     #[inline]
@@ -212,6 +226,8 @@ mod tests {
                 .collect();
             let selected = a.select(Runs::joined(ranges.into_iter()));
             assert_eq!(addresses(&selected), expected);
+
+            assert_eq!(selected.overlaps(&b), addresses(&b).iter().any(|it| expected.contains(it)));
 
             let common = Runs::one(0, selected.len().min(b.len()));
             let (skipped, longest) = (rng.usize(..=common.len()), rng.usize(1..30));

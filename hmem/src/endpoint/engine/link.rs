@@ -209,9 +209,9 @@ impl Engine {
     }
 
     fn send_encoded(&mut self, id: LinkId, frame: &[u8]) -> Result<()> {
-        if self.link(id).is_none() {
-            return Err(Error::new(ErrorKind::PeerLost, "the link to the peer has ended"));
-        }
+        let ended = || Error::new(ErrorKind::PeerLost, "the link to the peer has ended");
+        // This send may find the room that a sleeping thread was waiting to hear of.
+        self.stirred |= self.link(id).ok_or_else(ended)?.congested;
         // SAFETY: the frame is a slice.
         if !(self.flush_backlog(id)? && unsafe { self.transmit(id, &[frame.into()]) }?) {
             self.links[id.index as usize].backlog.push_back(frame.to_vec());

@@ -24,8 +24,8 @@ use crate::{Error, ErrorKind, Result};
 /// Silence is counted in ticks, not by the clock, so that a process which was itself stopped does
 /// not blame its peers when it wakes.
 const TICKS_PER_TIMEOUT: u32 = 16;
-/// How long a failing peer's other links get to deliver what they hold.
-const TICKS_TO_DRAIN: u32 = 2;
+/// A failing peer's links stay while they deliver what they hold, and for this long after.
+const TICKS_TO_DRAIN: u32 = 3;
 const LOST_PEERS_KEPT: usize = 4096;
 
 pub(super) struct PeerState {
@@ -38,13 +38,12 @@ pub(super) struct PeerState {
     pub dial: Option<Box<Dial>>,
     /// Tagged messages that wait for a link, room or credit, in order.
     pub sends: VecDeque<Queued>,
-    /// One-sided operations that wait for a link.
-    pub operations: Vec<(SlotId, Operation)>,
+    /// One-sided operations that wait for a link. A cancelled one leaves a gap.
+    pub operations: Vec<Option<(SlotId, Operation)>>,
     /// Requests that name this peer. Its silence matters only while there are some.
     pub pending: usize,
     /// Once set, nothing more is sent. When the links have gone too, the peer is lost.
     pub failure: Option<Error>,
-    ticks_failing: u32,
     buried: bool,
     warned: Vec<Cause>,
 }
@@ -99,7 +98,6 @@ impl Engine {
             operations: Vec::new(),
             pending: 0,
             failure: None,
-            ticks_failing: 0,
             buried: false,
             warned: Vec::new(),
         });
@@ -156,7 +154,7 @@ impl Engine {
         log::debug!("{id}: {why}");
         (peer.failure, peer.sending_on) = (Some(why.clone()), None);
         let (endpoint, sends) = (peer.endpoint, std::mem::take(&mut peer.sends));
-        for (slot, operation) in std::mem::take(&mut peer.operations) {
+        for (slot, operation) in std::mem::take(&mut peer.operations).into_iter().flatten() {
             self.discard(operation);
             self.complete(slot, Err(why.clone()));
         }
@@ -202,35 +200,39 @@ impl Engine {
 
     pub(super) fn tick(&mut self) {
         for id in self.links.iter().map(|(_, link)| link.id).collect::<Vec<_>>() {
-            let Some(link) = self.link(id) else { continue };
-            let (ready, peer) = (matches!(link.phase, Phase::Ready(_)), link.peer);
-            let state = peer.map(|peer| &mut self.peers[peer.index()]);
-            let overdue = state.as_ref().is_some_and(|it| it.ticks_failing >= TICKS_TO_DRAIN);
-            let awaited = state.is_none_or(|state| {
-                state.ticks_failing += u32::from(state.failure.is_some());
-                !ready || state.pending != 0
-            });
-            let link = &mut self.links[id.index as usize];
-            // A peer that we serve has no request here, but may hold our memory.
-            let awaited = awaited || matches!(&link.phase, Phase::Ready(info) if info.is_serving());
-            link.silent_ticks = if awaited { link.silent_ticks + 1 } else { 0 };
-            let (silent, idle) = (link.silent_ticks, link.backlog.is_empty());
-            if overdue || silent >= TICKS_PER_TIMEOUT {
-                let message = format!(
-                    "the peer has been silent for {:?}: it may be stopped or cut off; \
-                     if it is only slow, raise HMEM_TIMEOUT",
-                    self.timeout
-                );
-                let why = Error::new(ErrorKind::PeerLost, message);
-                match peer {
-                    Some(peer) => self.lose(peer, why),
-                    None => drop(self.remove_link(id, &why)),
-                }
-            } else if ready && idle && silent > 1 {
-                let _ = self.send(id, &Control::Ping, &[]);
-            }
+            self.tick_link(id);
         }
         self.close_removed_links();
+    }
+
+    fn tick_link(&mut self, id: LinkId) {
+        let Some(link) = self.links.get_mut(id.index as usize) else { return };
+        let peer = link.peer.map(|peer| &self.peers[peer.index()]);
+        let failing = peer.is_some_and(|peer| peer.failure.is_some());
+        let (ready, awaited) = match &link.phase {
+            Phase::Greeting(_) => (false, true),
+            // A peer that we serve has no request here, but may hold our memory.
+            Phase::Ready(info) => {
+                (true, failing || info.is_serving() || peer.is_some_and(|it| it.pending != 0))
+            }
+        };
+        link.silent_ticks = if awaited { link.silent_ticks + 1 } else { 0 };
+        if link.silent_ticks < if failing { TICKS_TO_DRAIN } else { TICKS_PER_TIMEOUT } {
+            if ready && !failing && link.silent_ticks > 1 && link.backlog.is_empty() {
+                let _ = self.send(id, &Control::Ping, &[]);
+            }
+            return;
+        }
+        let silence = format!(
+            "the peer has been silent for {:?}: it may be stopped or cut off; \
+             if it is only slow, raise HMEM_TIMEOUT",
+            self.timeout
+        );
+        // Unless the peer itself is silent, its other link may be alive.
+        match peer.filter(|peer| peer.links.len() == 1 || ready && !failing) {
+            Some(peer) => self.lose(peer.id, Error::new(ErrorKind::PeerLost, silence)),
+            None => self.on_ended(id, &api::Error::new(api::Status::UNREACHABLE, silence)),
+        }
     }
 
     /// Lets a transfer take `route`. A fallback warns once, and in strict mode is refused.

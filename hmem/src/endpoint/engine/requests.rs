@@ -24,8 +24,8 @@ pub(super) enum Stage {
     Posted(usize),
     /// A send in its peer's queue.
     Queued(TransferId),
-    /// A one-sided operation that waits for a link.
-    Unlinked,
+    /// A one-sided operation that waits for a link, by its place among its peer's.
+    Unlinked(usize),
     Running(JobId),
     /// Too late to cancel.
     Committed,
@@ -91,10 +91,9 @@ impl Engine {
                 let sends = &mut self.peers[peer].sends;
                 sends.remove(sends.partition_point(|send| send.transfer < transfer));
             }
-            (Stage::Unlinked, Some(peer)) => {
-                let operations = &mut self.peers[peer].operations;
-                let ours: Vec<_> = operations.extract_if(.., |(slot, _)| *slot == id).collect();
-                self.discard(ours);
+            (&Stage::Unlinked(index), Some(peer)) => {
+                let operation = self.peers[peer].operations[index].take();
+                self.discard(operation);
             }
             (&Stage::Running(job), _) => {
                 return self.push_work(Work::Signal(job, Signal::Cancel(cancelled())));
@@ -127,8 +126,9 @@ impl Engine {
             Error::invalid("this key is another endpoint's: use the peer that registered it")
         })?;
         let slot = self.new_slot(Some(peer), None);
-        self.slots[slot].stage = Stage::Unlinked;
-        self.peers[peer.index()].operations.push((slot, operation));
+        let waiting = &mut self.peers[peer.index()].operations;
+        self.slots[slot].stage = Stage::Unlinked(waiting.len());
+        waiting.push(Some((slot, operation)));
         self.start_waiting_operations(peer);
         Ok(slot)
     }
@@ -136,7 +136,7 @@ impl Engine {
     pub(super) fn start_waiting_operations(&mut self, peer: PeerId) {
         let Some(link) = self.peers[peer.index()].sending_on.clone() else { return };
         let mut operations = std::mem::take(&mut self.peers[peer.index()].operations);
-        for (slot, operation) in operations.drain(..) {
+        for (slot, operation) in operations.drain(..).flatten() {
             let id = JobId { link: link.id, transfer: self.next_transfer() };
             self.run(slot, operation.start(link.clone(), id));
         }

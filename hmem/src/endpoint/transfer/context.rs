@@ -60,7 +60,8 @@ impl Drop for Claim {
     }
 }
 
-/// A staging chunk, counted against a link, which may hold half of each pool.
+/// A staging chunk, counted against a link. A link takes more only while it holds less than is
+/// free: one gets half of a pool, a second half of the rest, and there is always some for the next.
 pub(super) struct Staged {
     pub chunk: Chunk,
     _claim: Claim,
@@ -68,7 +69,9 @@ pub(super) struct Staged {
 
 impl Staged {
     pub fn take(link: &Arc<LinkInfo>, need: Need, pool: &'static Pool, len: usize) -> Option<Self> {
-        let claim = Claim::take(link, need, len.max(4096), pool.memory().len() / 2)?;
+        let held = link.load[need as usize].load(Ordering::Relaxed);
+        let most = if held < pool.free() { usize::MAX } else { 0 };
+        let claim = Claim::take(link, need, len.max(4096), most)?;
         Some(Self { chunk: pool.take(len)?, _claim: claim })
     }
 }

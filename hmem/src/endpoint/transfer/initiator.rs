@@ -122,11 +122,13 @@ impl Initiator {
         route: Route,
         context: &mut Context<'_>,
     ) -> Result<State> {
-        let Operation { writes, memory, key, local, remote, .. } = &mut self.operation;
+        let Operation { writes, memory, region, key, local, remote, .. } = &mut self.operation;
         let Some(claim) = serving::claim(&self.link, Need::Asking, remote.all().len()) else {
             return Ok(State::Starved(Need::Asking));
         };
-        let (link, id, ours) = (self.link.clone(), self.id, memory.select(take(local)));
+        // The local region stays in use, so that closing it waits for the job that takes over.
+        let ours = memory.select(take(local)).kept_by(Arc::new(region.take()));
+        let (link, id) = (self.link.clone(), self.id);
         // The sink chooses again, from what it knows. A source presents only one run in place.
         let one_run = if *writes { ours.address().is_some() } else { key.is_one_run(remote) };
         terms.source.in_reach &= one_run || self.link.bulk_refusal.get().is_some();
@@ -157,7 +159,7 @@ impl Initiator {
         Ok(State::Becomes(Box::new(source)))
     }
 
-    fn start_copy(&mut self, mapped: &Layout) -> Result<Copying> {
+    fn start_copy(&mut self, route: Route, mapped: &Layout) -> Result<Copying> {
         let Operation { writes, memory, key, local, remote, .. } = &mut self.operation;
         if mapped.len() != key.len() {
             return Err(Error::invalid(
@@ -165,6 +167,9 @@ impl Initiator {
             ));
         }
         let (ours, theirs) = (memory.select(take(local)), mapped.select(take(remote)));
+        if route.via == Via::Loan {
+            ours.check_apart(&theirs)?;
+        }
         Ok(if *writes { Copying::start(theirs, ours) } else { Copying::start(ours, theirs) })
     }
 
@@ -194,7 +199,7 @@ impl Initiator {
                 match import.poll() {
                     Poll::Pending => return Ok(Some(State::Busy)),
                     Poll::Ready(Ok(mapped)) => {
-                        self.stage = Stage::Copying(route, self.start_copy(&mapped)?)
+                        self.stage = Stage::Copying(route, self.start_copy(route, &mapped)?)
                     }
                     Poll::Ready(Err(why)) => match why.kind() {
                         ErrorKind::Closed => return Err(region::closed()),

@@ -115,8 +115,8 @@ impl Sink {
     fn begin_attempt(&mut self, context: &mut Context<'_>) -> Result<Route> {
         let ours = Side { in_reach: self.in_reach, ..Side::at(self.memory.site.place())? };
         self.terms.gpu_hidden |= self.terms.source.is_hidden_from(ours);
-        self.terms.lacks_kernel |=
-            Copying::lacks_kernel(&self.memory.site, self.memory.runs().all().len());
+        let lacks_kernel = Copying::lacks_kernel(&self.memory.site, self.memory.runs().all().len());
+        self.terms.lacks_kernel = self.terms.lacks_kernel.max(lacks_kernel);
         let route = choose(&self.terms, ours, self.link.distance(), self.link.bulk());
         context.approve(&self.link, route, self.detour.as_ref())?;
         match (self.offer.take(), route.via) {
@@ -167,6 +167,7 @@ impl Sink {
                     self.memory.window(range.offset, range.len),
                     mapped.window(theirs.offset, theirs.len),
                 );
+                to.check_apart(&from).map_err(Setback::Final)?;
                 Stage::Copying(Copying::start(to, from))
             }
             At::Registration(key) => {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Poll;
 
-use hmem_provider_api::Memory;
+use hmem_provider_api::{Abilities, Memory};
 
 use super::context::{Claim, Context, Need, Staged, chunk_len, describe, may_reach, nonsense};
 use super::{Job, JobId, Signal, State};
@@ -294,7 +294,11 @@ impl Job for Source {
                 let failure = |theirs| self.aborted.take().unwrap_or_else(|| Error::from(theirs));
                 self.outcome = Some(outcome.map_err(failure));
             }
-            Signal::Lost(why) => self.outcome = Some(Err(why)),
+            Signal::Lost(why) => {
+                // The sink will find the link closed, so its lease need not be waited for.
+                self.loan.take_if(|_| self.link.has(Abilities::SAME_HOST));
+                self.outcome = Some(Err(why));
+            }
             Signal::Cancel(_) if std::mem::take(&mut self.retractable) => {
                 let _ =
                     context.send_control(self.id, &Control::Retract { id: self.id.transfer }, &[]);

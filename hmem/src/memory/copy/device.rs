@@ -1,10 +1,11 @@
 //! A copy that one GPU makes: by its driver for a few blocks, and by our kernel for many.
 
+use std::sync::Once;
 use std::task::Poll;
 
 use smallvec::SmallVec;
 
-use super::finish;
+use super::{Copying, finish};
 use crate::backend::{Block, Direction, KERNEL_BLOCK_LIMIT, Queue};
 use crate::memory::device::{self, Mark, OpenDevice};
 use crate::memory::layout::{Layout, Reach, Site};
@@ -53,6 +54,20 @@ impl DeviceCopy {
             && count >= KERNEL_FROM
             && to.len() / count < KERNEL_BELOW_MEAN;
 
+        // Transfers name what one side lacks. This is about a pair of sides, which only we see.
+        if !reached
+            && count > DRIVER_BATCH
+            && ![&to, &from].iter().any(|it| Copying::lacks_kernel(&it.site, count).is_some())
+        {
+            static WARNED: Once = Once::new();
+            let (to, from) = (to.site.place(), from.site.place());
+            WARNED.call_once(|| {
+                log::warn!(
+                    "blocks from {from} to {to} are copied one by one, since no kernel reaches \
+                     both: that takes pinned memory, or plain GPU memory and peer access"
+                );
+            });
+        }
         let shifts = || Ok::<_, Error>([alias_shift(device, &to)?, alias_shift(device, &from)?]);
         let mut copy = Self {
             device,

@@ -18,8 +18,8 @@ pub use request::{CopyRequest, copy, start_copy};
 use self::device::DeviceCopy;
 use self::parallel::ParallelCopy;
 use self::relay::Relay;
-use super::layout::{Layout, Site};
-use super::{copy_host, locate};
+use super::layout::{Layout, Reach, Site};
+use super::{Pool, copy_host, locate, staging};
 use crate::backoff::Backoff;
 use crate::{Place, Result};
 
@@ -32,6 +32,17 @@ pub(crate) enum Copying {
     Device(Box<DeviceCopy>),
     Relay(Box<Relay>),
     Parallel(ParallelCopy),
+}
+
+/// Why scattered blocks are copied one by one. The later is the graver.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub(crate) enum NoKernel {
+    /// The back end has none.
+    ByDesign,
+    /// It did not load, or cannot address the memory.
+    Unusable,
 }
 
 /// Whether one driver reaches both sites, of which one is a GPU.
@@ -61,12 +72,14 @@ impl Copying {
             .unwrap_or_else(|(to, from)| Self::Parallel(ParallelCopy::start(to, from)))
     }
 
-    /// Whether copying so many blocks at `site` would take a kernel that failed to load.
-    pub fn lacks_kernel(site: &Site, blocks: usize) -> bool {
-        blocks >= device::KERNEL_FROM
-            && site.is_gpu()
-            && super::device::open(site.place())
-                .is_ok_and(|gpu| !gpu.has_kernel() && gpu.driver.offers_kernel())
+    /// Why so many blocks at `site` would be copied one by one, if they would.
+    pub fn lacks_kernel(site: &Site, blocks: usize) -> Option<NoKernel> {
+        let Site::Gpu { place, reach } = *site else { return None };
+        let gpu = (blocks >= device::KERNEL_FROM).then(|| super::device::open(place))?.ok()?;
+        if !gpu.driver.offers_kernel() {
+            return Some(NoKernel::ByDesign);
+        }
+        (!gpu.has_kernel() || reach == Reach::Nobody).then_some(NoKernel::Unusable)
     }
 
     /// Starts a copy that needs no other thread, or hands the layouts back.
@@ -77,7 +90,9 @@ impl Copying {
         {
             return Ok(Self::one_step(to, from));
         }
-        if to.len() <= INLINE {
+        // A relay holds its chunk until it is polled, so half the pool is left to the threads.
+        let has_room = |pool: &Pool| pool.free() > pool.memory().len() / 2;
+        if to.len() <= INLINE && staging::copies().is_ok_and(has_room) {
             match Relay::try_start(&to, &from) {
                 Ok(Some(relay)) => return Ok(Self::Relay(Box::new(relay))),
                 Ok(None) => {}

@@ -40,11 +40,9 @@ fn layouts(to: &Buffer, from: &Buffer) -> Result<(Layout, Layout)> {
         let message = format!("cannot copy {len} bytes into {}: use a longer buffer", to.len());
         return Err(Error::new(ErrorKind::TooLong, message));
     }
-    let same_memory = to.is_gpu() == from.is_gpu() && (!to.is_gpu() || to.place() == from.place());
-    if same_memory && (to.as_ptr() as usize).abs_diff(from.as_ptr() as usize) < len {
-        return Err(Error::invalid("source and destination overlap: copy through a third buffer"));
-    }
-    Ok((to.layout().window(0, len), from.layout()))
+    let (to, from) = (to.layout().window(0, len), from.layout());
+    to.check_apart(&from)?;
+    Ok((to, from))
 }
 
 /// A copy under way. Dropping this lets the copy go on, and keeps its buffers until it ends.

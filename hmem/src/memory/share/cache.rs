@@ -36,7 +36,10 @@ impl MappingCache {
         let (import, used) = self.imports.entry(name).or_insert_with(|| (start(), self.clock));
         // A shortage passes, while a driver's refusal would only be repeated, slowly.
         if let Poll::Ready(Err(error)) = import.poll()
-            && matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::System)
+            && !matches!(
+                error.kind(),
+                ErrorKind::Driver | ErrorKind::Unsupported | ErrorKind::Closed
+            )
         {
             *import = start();
         }

@@ -2,15 +2,17 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use rustix::process::{Pid, PidfdFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::place::Kind;
@@ -46,6 +48,8 @@ pub(super) enum Note {
 
 pub(super) struct Channel {
     socket: OwnedFd,
+    /// Shows the other process's end even if a child that it forked still holds its socket.
+    process: Option<OwnedFd>,
     /// Notes that found the socket full.
     overflow: Mutex<Vec<Note>>,
 }
@@ -63,10 +67,19 @@ pub(super) fn address(process: ProcessId) -> rustix::io::Result<SocketAddrUnix> 
 impl Channel {
     /// Refuses a socket whose other end is another user's.
     pub fn new(socket: OwnedFd) -> rustix::io::Result<Arc<Self>> {
-        if rustix::net::sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() {
+        // rustix cannot represent the pid 0 that a process outside our PID namespace has.
+        let (mut other, mut len) =
+            (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
+        let (raw, value) = (socket.as_raw_fd(), (&raw mut other).cast());
+        // SAFETY: the socket is open, and the call writes at most `len` bytes to `other`.
+        let status =
+            unsafe { libc::getsockopt(raw, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len) };
+        if status != 0 || other.uid != rustix::process::geteuid().as_raw() {
             return Err(Errno::ACCESS);
         }
-        Ok(Arc::new(Self { socket, overflow: Mutex::default() }))
+        let watch = |pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok();
+        let process = Pid::from_raw(other.pid).and_then(watch);
+        Ok(Arc::new(Self { socket, process, overflow: Mutex::default() }))
     }
 
     pub fn connect(exporter: ProcessId) -> Result<Arc<Self>> {
@@ -125,6 +138,13 @@ impl Channel {
 
     /// The next note, or `None` once the other side has ended or talks nonsense.
     pub fn receive(&self) -> Option<(Note, Option<OwnedFd>)> {
+        if let Some(process) = &self.process {
+            let mut watched = [&self.socket, process].map(|it| PollFd::new(it, PollFlags::IN));
+            retry_on_intr(|| rustix::event::poll(&mut watched, None)).ok()?;
+            if !watched[1].revents().is_empty() {
+                return None;
+            }
+        }
         let mut bytes = [0; MAX_NOTE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -1,7 +1,7 @@
 //! The memory that this process offers to others, and to itself.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
@@ -21,7 +21,8 @@ static EXPORTS: PerProcess<Mutex<HashMap<u64, Entry>>> = PerProcess::new(Mutex::
 
 struct Entry {
     offer: Arc<Offer>,
-    leases: Vec<(Arc<Channel>, u64)>,
+    /// By the channel's address, and the importer's number for the lease.
+    leases: HashMap<(usize, u64), Arc<Channel>>,
 }
 
 /// Each lease holds this, and through it the memory.
@@ -67,7 +68,7 @@ impl Export {
 
     fn list(offer: Offer) -> Self {
         let id = u64::from_ne_bytes(random());
-        EXPORTS.get().lock().insert(id, Entry { offer: Arc::new(offer), leases: Vec::new() });
+        EXPORTS.get().lock().insert(id, Entry { offer: Arc::new(offer), leases: HashMap::new() });
         Self { id, process: ProcessId::current() }
     }
 
@@ -80,15 +81,27 @@ impl Export {
         Withdrawal(self.unlist().as_ref().map_or_else(Weak::new, Arc::downgrade))
     }
 
+    /// Withdraws it, and waits a moment for the importers, unless one has lately been slow: a
+    /// stopped peer must not cost that moment for each of many buffers.
     pub fn withdraw_and_linger(self) {
-        if let Some(offer) = self.unlist() {
-            Backoff::until(LINGER, || Arc::strong_count(&offer) == 1);
+        static LAST_IN_VAIN: PerProcess<Mutex<Option<Instant>>> = PerProcess::new(Mutex::default);
+        let in_vain = LAST_IN_VAIN.get();
+        if let Some(offer) = self.unlist()
+            && in_vain.lock().is_none_or(|at| at.elapsed() > LINGER * 50)
+            && !Backoff::until(LINGER, || Arc::strong_count(&offer) == 1)
+        {
+            *in_vain.lock() = Some(Instant::now());
         }
+    }
+
+    /// Fails in a forked child, whose importers would find no such export.
+    pub fn check_process(&self) -> Result<()> {
+        self.process.check("exported buffer")
     }
 
     fn unlist(&self) -> Option<Arc<Offer>> {
         let entry = self.process.is_current().then(|| EXPORTS.get().lock().remove(&self.id))??;
-        for (channel, lease) in entry.leases {
+        for ((_, lease), channel) in entry.leases {
             channel.post(Note::Withdrawn { lease });
         }
         Some(entry.offer)
@@ -115,12 +128,12 @@ impl Withdrawal {
 pub(super) fn lease(export: u64, holder: Option<(Arc<Channel>, u64)>) -> Option<Arc<Offer>> {
     let mut exports = EXPORTS.get().lock();
     let entry = exports.get_mut(&export)?;
-    entry.leases.extend(holder);
+    entry.leases.extend(holder.map(|(to, lease)| ((Arc::as_ptr(&to) as usize, lease), to)));
     Some(entry.offer.clone())
 }
 
 pub(super) fn end_lease(export: u64, channel: &Arc<Channel>, lease: u64) {
     if let Some(entry) = EXPORTS.get().lock().get_mut(&export) {
-        entry.leases.retain(|held| !(Arc::ptr_eq(&held.0, channel) && held.1 == lease));
+        entry.leases.remove(&(Arc::as_ptr(channel) as usize, lease));
     }
 }

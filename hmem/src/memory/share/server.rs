@@ -40,7 +40,7 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
 fn accept(listener: &OwnedFd) {
     loop {
         match rustix::net::accept_with(listener, SocketFlags::CLOEXEC) {
-            // An importer that we cannot serve sees its socket close, and takes another path.
+            // An importer that we cannot serve sees its socket close, and may try again.
             Ok(socket) => drop(Channel::new(socket).map(|it| spawn(move || attend(&it)))),
             Err(_) => thread::sleep(Duration::from_millis(10)),
         }

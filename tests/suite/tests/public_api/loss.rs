@@ -146,3 +146,32 @@ fn a_peer_that_stays_silent_is_lost_after_the_timeout() {
         take_warnings();
     });
 }
+
+#[test]
+fn closing_a_local_region_waits_for_a_write_that_a_stopped_owner_has_yet_to_serve() {
+    Job::with_gpus().pair(|link| {
+        let (other, session) = (other_process(link), Session::open(link, Route::Tcp));
+        let bytes = session.fresh_bytes(LARGE);
+        if !link.is_first() {
+            let target = blank(LARGE, Place::Cuda(0));
+            let _region = session.share(std::slice::from_ref(&target), Access::Write);
+            link.hear::<()>();
+            return assert_holds(&target, &bytes);
+        }
+        let (key, source) = (session.key(), holding(&bytes, Place::Host));
+        let region =
+            session.endpoint.register(std::slice::from_ref(&source), Access::Read).unwrap();
+        stop(other);
+        let write = session.peer.write(&region, &key, &OneSided::new());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(3 * MOMENT);
+                kill_process(other, Signal::CONT).unwrap();
+            });
+            region.close().unwrap();
+            source.copy_from_slice(&vec![BLANK; LARGE]).unwrap();
+        });
+        finish(write).unwrap();
+        link.tell(());
+    });
+}
