@@ -21,3 +21,10 @@ pub use logs::*;
 pub use machine::*;
 pub use paths::*;
 pub use session::*;
+
+/// The manual's examples, run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/memory.md")]
+#[doc = include_str!("../../../docs/endpoints.md")]
+struct Manual;
