@@ -22,13 +22,9 @@ from_debian() {
     done
 }
 
+conda=$(type -P micromamba mamba conda | head -n 1) || true
+
 from_conda_forge() {
-    local conda
-    if ! conda=$(type -P micromamba mamba conda | head -n 1) && [ -z "$conda" ]; then
-        echo "$0: $2 comes from conda-forge." \
-            "Put micromamba, mamba or conda on PATH and run this again." >&2
-        exit 1
-    fi
     "$conda" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$2" || {
         echo "$0: $conda could not fetch $2 from conda-forge" >&2
         exit 1
@@ -40,6 +36,14 @@ once() {
     local target=$cache/$1
     [ -e "$target/installed" ] && return
     rm -rf "$target"
+    # Debian has no conda. Only CI insists on it; elsewhere the tests that need it say why they skip.
+    if [ "$2" = from_conda_forge ] && [ -z "$conda" ]; then
+        mkdir -p "$target"
+        echo "$3 comes from conda-forge: put micromamba, mamba or conda on PATH" |
+            tee "$target/skipped" >&2
+        [ -z "${CI:-}" ] || exit 1
+        return 0
+    fi
     "$2" "$target" "${@:3}"
     touch "$target/installed"
 }

@@ -11,6 +11,10 @@ pub fn installed(vendor: &str, name: &str) -> Option<PathBuf> {
     if root.join("installed").exists() {
         return Some(root);
     }
+    if let Ok(why) = std::fs::read_to_string(root.join("skipped")) {
+        eprintln!("skipped: {}", why.trim());
+        return None;
+    }
     let is_required = var_os("REQUIRE_TEST_TOOLS").is_some_and(|value| value == "1");
     let why = format!("no {}; tests/install makes it on x86_64", root.display());
     assert!(!(is_required && cfg!(target_arch = "x86_64")), "{why}");
