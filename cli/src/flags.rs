@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use hmem::{Allocator, Place};
 
@@ -76,12 +76,17 @@ pub struct Bench {
     #[arg(long, default_value = "plain", ignore_case = true, value_parser = allocators())]
     pub allocator: Allocator,
     /// Also draw the results in this file
-    #[arg(long, value_name = "FILE.svg")]
+    #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(svg))]
     pub plot: Option<PathBuf>,
 }
 
 fn name(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(text.trim().to_ascii_lowercase())
+}
+
+fn svg(file: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_svg = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
+    is_svg.then_some(file).ok_or("the plot is SVG: give a name that ends in .svg")
 }
 
 fn allocators() -> impl TypedValueParser<Value = Allocator> {

@@ -1,6 +1,6 @@
 //! `hmem info`, and what the other commands take from it.
 
-use hmem::{DeviceInfo, Info, Place, ProviderInfo, ProviderState};
+use hmem::{DeviceInfo, Info, Place, ProviderInfo, ProviderState, Settings};
 
 use crate::failure::{Failure, Result, ensure};
 use crate::output::{self, distinct, table};
@@ -25,23 +25,34 @@ pub fn is_broken(provider: &ProviderInfo) -> bool {
 
 /// The provider that `--provider` names, which overrides `HMEM_PROVIDER`, or else all that work.
 pub fn providers(info: &Info, named: Option<&str>) -> Result<Vec<String>> {
-    let names = |keep: fn(&ProviderInfo) -> bool| {
-        distinct(info.providers.iter().filter(|row| keep(row)).map(|row| row.name.clone()))
-    };
     let Some(named) = named else {
-        let active = names(|row| row.state == ProviderState::Active);
+        refuse_unknown_providers(info)?;
+        let active = info.providers.iter().filter(|row| row.state == ProviderState::Active);
+        let active = distinct(active.map(|row| row.name.clone()));
         ensure!(!active.is_empty(), "no provider is usable:\n{}", provider_table(info));
         return Ok(active);
     };
-    let known = names(|_| true);
-    if !known.iter().any(|name| name == named) {
+    require_provider(info, "--provider", named)?;
+    Ok(vec![named.to_owned()])
+}
+
+/// Fails if `HMEM_PROVIDER` asks for a provider that this host does not have.
+pub fn refuse_unknown_providers(info: &Info) -> Result<()> {
+    let list = Settings::process()?.get("HMEM_PROVIDER").filter(|list| !list.starts_with('^'));
+    let mut names = list.unwrap_or_default().split_terminator(',');
+    names.try_for_each(|name| require_provider(info, "HMEM_PROVIDER", name))
+}
+
+fn require_provider(info: &Info, asker: &str, named: &str) -> Result<()> {
+    let known = distinct(info.providers.iter().map(|row| row.name.as_str()));
+    if !known.contains(&named) {
         return Err(Failure::usage(format!(
-            "--provider: there is no provider {named:?}; choose from {}, or add its directory to \
+            "{asker}: there is no provider {named:?}; choose from {}, or add its directory to \
              HMEM_PROVIDER_PATH",
             known.join(", ")
         )));
     }
-    Ok(vec![named.to_owned()])
+    Ok(())
 }
 
 fn text(value: &Option<String>) -> String {

@@ -7,11 +7,11 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::failure::{Failure, Result, ensure};
 use crate::link::{self, HELLO, Job, LONGEST_MESSAGE, Link, VERSION};
-use crate::{bench, check, info, output};
+use crate::{bench, check, info, output, session};
 
 /// Serves one client after another, whatever becomes of them, until it is stopped.
 pub fn run(settings: &Settings) -> Result<()> {
-    let endpoint = Endpoint::open_with(settings)?;
+    let endpoint = session::open_endpoint(settings)?;
     if !announce(&endpoint)? {
         return Ok(());
     }

@@ -9,6 +9,7 @@ use hmem::{Endpoint, ErrorKind, Settings};
 
 use crate::failure::{Failure, Result};
 use crate::link::{self, Link};
+use crate::{info, output};
 
 /// How to start this command again, as the second process of `check` and `bench`.
 #[derive(Clone, Debug)]
@@ -28,6 +29,19 @@ impl Launcher {
         self.arguments.push(argument.into());
         self
     }
+}
+
+/// Opens an endpoint. If a setting is why that fails, it is a usage error.
+pub fn open_endpoint(settings: &Settings) -> Result<Endpoint> {
+    Endpoint::open_with(settings).or_else(|error| {
+        if error.kind() == ErrorKind::Invalid {
+            return Err(Failure::usage(error));
+        }
+        if settings.get("HMEM_PROVIDER") == Settings::process()?.get("HMEM_PROVIDER") {
+            info::refuse_unknown_providers(&output::quietly(hmem::info)?)?;
+        }
+        Err(error.into())
+    })
 }
 
 /// Whom to talk to, and with which settings.
@@ -56,10 +70,18 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
+    /// Some settings prove wrong only when the providers open.
+    pub fn refuse_bad_settings(&self) -> Result<()> {
+        match open_endpoint(&self.settings) {
+            Err(usage @ Failure::Usage(_)) => Err(usage),
+            _ => Ok(()),
+        }
+    }
+
     /// Connects, runs `work`, and leaves. A second process has ended when this returns.
     pub fn run<T>(&self, work: impl FnOnce(&mut Link, &str) -> Result<T>) -> Result<T> {
         let patience = link::patience(&self.settings);
-        let endpoint = Endpoint::open_with(&self.settings)?;
+        let endpoint = open_endpoint(&self.settings)?;
         let mut second = None;
         let address = match self.peer {
             Some(address) => address.trim().to_owned(),

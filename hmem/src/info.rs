@@ -29,6 +29,8 @@ pub struct BackendInfo {
     pub name: &'static str,
     /// Whether its memory can be used.
     pub available: bool,
+    /// Whether its library is there but does not work. To have no device is not to be broken.
+    pub broken: bool,
     /// The vendor's library, if one was found.
     pub library: Option<String>,
     /// That library's version, if it could be opened.
@@ -122,12 +124,17 @@ fn describe_backend(kind: Kind) -> BackendInfo {
         allocators: device.allocators.clone(),
         dma_buf: device.dma_buf,
     };
+    let library = backend::library_path(kind).map(|path| path.display().to_string());
+    let reason = devices.as_ref().err().map(ToString::to_string);
+    // These words are part of the contract of `Backend::devices`.
+    let is_fault = reason.as_ref().is_some_and(|reason| !reason.starts_with("no device"));
     BackendInfo {
         name: kind.name(),
         available: devices.is_ok(),
-        library: backend::library_path(kind).map(|path| path.display().to_string()),
+        broken: library.is_some() && is_fault,
+        library,
         version: opened.ok().map(|backend| backend.version()),
-        reason: devices.as_ref().err().map(ToString::to_string),
+        reason,
         devices: (0..).zip(devices.unwrap_or_default()).map(describe).collect(),
     }
 }
@@ -156,7 +163,10 @@ mod tests {
             Vec::from_iter(keys).join(" ")
         };
         assert_eq!(keys(&json), "backends providers settings version");
-        assert_eq!(keys(&json["backends"][0]), "available devices library name reason version");
+        assert_eq!(
+            keys(&json["backends"][0]),
+            "available broken devices library name reason version"
+        );
         assert_eq!(keys(&json["providers"][0]), "detail name reason source state");
         assert_eq!(keys(&json["settings"][0]), "default help name value");
 

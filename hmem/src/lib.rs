@@ -46,6 +46,8 @@ pub use endpoint::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use info::{BackendInfo, DeviceInfo, Info, ProviderInfo, ProviderState, info};
+#[doc(hidden)]
+pub use memory::diagnosis;
 pub use memory::{Buffer, CopyRequest, Stream, copy, locate, start_copy};
 pub use place::{Allocator, Place};
 pub use settings::{Setting, Settings, configure};

@@ -276,9 +276,28 @@ fn count(value: &str) -> Tidied {
 }
 
 fn log_filter(value: &str) -> Tidied {
-    match env_filter::Builder::new().try_parse(value) {
-        Ok(_) => verbatim(value),
-        Err(cause) => Err(format!("{cause}; write a level such as debug, or module=level")),
+    const ADVICE: &str = "write off, error, warn, info, debug or trace, or module=level";
+    let (directives, pattern) = value.split_at(value.find('/').unwrap_or(value.len()));
+    let tidy = |directive: &str| {
+        let (module, word) = directive.split_at(directive.find('=').map_or(0, |at| at + 1));
+        if word.trim().eq_ignore_ascii_case("warning") {
+            Ok(format!("{module}warn"))
+        } else if module.is_empty()
+            && !word.starts_with("hmem")
+            && word.parse::<log::LevelFilter>().is_err()
+        {
+            // It would be taken for another crate's module, and so silence every warning.
+            Err(format!("{word:?} is neither a level nor one of hmem's modules; {ADVICE}"))
+        } else {
+            Ok(directive.to_owned())
+        }
+    };
+    let directives = directives.split(',').map(str::trim).filter(|text| !text.is_empty());
+    let directives: std::result::Result<Vec<_>, _> = directives.map(tidy).collect();
+    let filter = directives?.join(",") + pattern;
+    match env_filter::Builder::new().try_parse(&filter) {
+        Ok(_) => Ok(filter),
+        Err(cause) => Err(format!("{cause}; {ADVICE}")),
     }
 }
 
@@ -305,6 +324,9 @@ mod tests {
             ("HMEM_TIMEOUT", "2.50 s", Some("2.5")),
             ("HMEM_TIMEOUT", "", Some("30")),
             ("HMEM_MAPPING_CACHE", "007", Some("7")),
+            ("HMEM_LOG", "WARNING", Some("warn")),
+            ("HMEM_LOG", "Info, hmem_tcp, mio=warning/a, b", Some("Info,hmem_tcp,mio=warn/a, b")),
+            ("HMEM_LOG", ",", Some("warn")),
         ] {
             assert_eq!(with(name, typed).get(name), tidy, "{name}={typed:?}");
         }
@@ -318,7 +340,7 @@ mod tests {
             ("HMEM_STRICT", &["2", "maybe"]),
             ("HMEM_TIMEOUT", &["0", "-1", "nan", "inf", "1e300", "5ms", "soon"]),
             ("HMEM_MAPPING_CACHE", &["-1", "1.5", "99999999999999999999"]),
-            ("HMEM_LOG", &["hmem=loud"]),
+            ("HMEM_LOG", &["hmem=loud", "verbose", "1", "debug,all"]),
         ] {
             for value in values {
                 let message = Settings::default().set(name, value).unwrap_err().to_string();

@@ -104,8 +104,12 @@ fn cases(flags: &Bench) -> Result<Vec<Case>> {
     if blocks > 1 && !operation.is_one_sided() {
         return Err(Failure::usage(format!("--blocks is for read and write, not {operation}")));
     }
-    if operation == Benchmark::Copy && scope.peer.is_some() {
-        return Err(Failure::usage("a copy stays within this process: leave out --peer"));
+    for (flag, value) in [("--peer", &scope.peer), ("--provider", &scope.provider)] {
+        if operation == Benchmark::Copy && value.is_some() {
+            return Err(Failure::usage(format!(
+                "a copy stays within this process: leave out {flag}"
+            )));
+        }
     }
     if !case::suits(allocator, from) && !case::suits(allocator, to) {
         return Err(Failure::usage(format!(

@@ -14,14 +14,21 @@ use crate::session::{Launcher, Session};
 use crate::{info, output};
 use plan::Plan;
 use report::{Report, Row, Skipped};
+use trial::Verdict;
 pub use trial::{Operation, far};
 
 pub fn run(scope: &Scope, settings: &Settings, launcher: &Launcher) -> Result<()> {
+    let session = Session::new(settings, launcher, scope.peer.as_deref())?;
+    if scope.provider.is_none() {
+        session.refuse_bad_settings()?;
+    }
     let info = hmem::info()?;
     let providers = info::providers(&info, scope.provider.as_deref())?;
-    let session = Session::new(settings, launcher, scope.peer.as_deref())?;
     let places = info::places(&info);
     let mut report = Report { skipped: absentees(&info), ..Report::default() };
+    for backend in info.backends.iter().filter(|backend| backend.broken) {
+        report.abilities.push(Row::broken(backend)?);
+    }
 
     if scope.peer.is_none() {
         for place in [scope.from, scope.to].into_iter().flatten() {
@@ -29,7 +36,13 @@ pub fn run(scope: &Scope, settings: &Settings, launcher: &Launcher) -> Result<()
             Buffer::alloc(1, place)?;
         }
         if scope.provider.is_none() {
-            execute("copy", plan::copies(scope, &places), None, &mut report.results);
+            execute(
+                "copy",
+                plan::copies(scope, &places),
+                None,
+                &mut report.results,
+                &mut report.skipped,
+            );
         }
     }
     let mut unreached = Vec::new();
@@ -38,7 +51,7 @@ pub fn run(scope: &Scope, settings: &Settings, launcher: &Launcher) -> Result<()
         let mut connected = false;
         let outcome = session.run(|link, provider| {
             connected = true;
-            check_transfers(scope, &places, link, provider, &mut report.results)
+            check_transfers(scope, &places, link, provider, &mut report)
         });
         match outcome {
             Err(usage @ Failure::Usage(_)) => return Err(usage),
@@ -69,7 +82,7 @@ pub fn run(scope: &Scope, settings: &Settings, launcher: &Launcher) -> Result<()
 }
 
 fn absentees(info: &Info) -> Vec<Skipped> {
-    let backends = info.backends.iter().filter(|backend| !backend.available);
+    let backends = info.backends.iter().filter(|backend| !backend.available && !backend.broken);
     let backends = backends.map(|backend| (backend.name.to_string(), &backend.reason));
     let providers = info.providers.iter().filter(|provider| info::is_broken(provider));
     let providers = providers.map(|provider| (provider.name.clone(), &provider.reason));
@@ -85,7 +98,7 @@ fn check_transfers(
     near: &[Place],
     link: &mut Link,
     provider: &str,
-    rows: &mut Vec<Row>,
+    report: &mut Report,
 ) -> Result<()> {
     let far: Vec<Place> = link.ask(&Job::ListPlaces, |link| link.hear())?;
     let plan = plan::transfers(scope, near, &far);
@@ -97,7 +110,7 @@ fn check_transfers(
         list(near),
         list(&far)
     );
-    execute(provider, plan, Some((link, provider)), rows);
+    execute(provider, plan, Some((link, provider)), &mut report.results, &mut report.skipped);
     Ok(())
 }
 
@@ -118,7 +131,8 @@ fn check_abilities(
     }
     let outcome = output::quietly(|| {
         session.run(|link, provider| {
-            execute("abilities", plan, Some((link, provider)), &mut report.abilities);
+            let far = Some((link, provider));
+            execute("abilities", plan, far, &mut report.abilities, &mut report.skipped);
             Ok(())
         })
     });
@@ -130,19 +144,33 @@ fn check_abilities(
 }
 
 /// Adds a row for each step of `plan`. After losing the far side, the rest could only fail alike.
-fn execute(label: &str, plan: Plan, mut far: Option<(&mut Link, &str)>, rows: &mut Vec<Row>) {
+fn execute(
+    label: &str,
+    plan: Plan,
+    mut far: Option<(&mut Link, &str)>,
+    rows: &mut Vec<Row>,
+    skipped: &mut Vec<Skipped>,
+) {
     let progress = output::progress(label, plan.len());
     for (operation, case) in plan {
+        progress.inc(1);
         let (provider, outcome) = match &mut far {
             Some((link, provider)) if operation.needs_peer() => {
                 (*provider, trial::near(link, operation, &case))
             }
-            _ => (NO_PROVIDER, trial::alone(operation, &case)),
+            _ => match trial::alone(operation, &case) {
+                Ok(Verdict::Passed(route)) => (NO_PROVIDER, Ok(route)),
+                Err(failure) => (NO_PROVIDER, Err(failure)),
+                Ok(Verdict::Absent(reason)) => {
+                    let name = format!("{} {} {operation}", case.from, case.allocator);
+                    skipped.push(Skipped { name, reason });
+                    continue;
+                }
+            },
         };
         rows.push(Row::new(operation, provider, &case, &outcome));
         if matches!(outcome, Err(Failure::Lost(_))) {
             return;
         }
-        progress.inc(1);
     }
 }

@@ -12,6 +12,8 @@ pub type Plan = Vec<(Operation, Case)>;
 const SCATTERED: (usize, usize) = (2001, 129);
 /// Past the limits of a frame, and across two of a GPU's 2 MiB pages.
 const ABILITY_SIZE: usize = (2 << 20) + 5;
+/// Within one chunk of VMM memory, which is all that one dma-buf may hold.
+const SMALL: (usize, usize) = (12_345, 1);
 
 fn case(from: Place, to: Place, allocator: Allocator, (size, blocks): (usize, usize)) -> Case {
     Case { from, to, allocator, size, blocks, seed: fastrand::u64(..) }
@@ -98,6 +100,26 @@ pub fn abilities(scope: &Scope, info: &Info, places: &[Place]) -> Plan {
         if plain_gpu && dma_buf {
             add(Operation::DmaBuf, place, place, whole);
         }
+        if allocator == Allocator::Vmm && dma_buf {
+            add(Operation::DmaBuf, place, place, SMALL);
+        }
+        if plain_gpu {
+            add(Operation::StreamCopy, place, place, whole);
+            add(Operation::Kernel, place, place, SMALL);
+        }
+        if let Some(next) = next_gpu(info, &wanted, place, allocator) {
+            add(Operation::Copy, place, next, whole);
+        }
     }
     plan
+}
+
+/// The GPU after `place`, in a ring of its vendor's `wanted` ones that have `allocator`.
+fn next_gpu(info: &Info, wanted: &[Place], place: Place, allocator: Allocator) -> Option<Place> {
+    info.backends.iter().find_map(|backend| {
+        let gpus = backend.devices.iter().filter(|gpu| gpu.allocators.contains(&allocator));
+        let ring: Vec<_> = gpus.map(|gpu| gpu.place).filter(|gpu| wanted.contains(gpu)).collect();
+        let at = ring.iter().position(|&gpu| gpu == place)?;
+        (ring.len() > 1).then(|| ring[(at + 1) % ring.len()])
+    })
 }

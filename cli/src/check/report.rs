@@ -1,10 +1,10 @@
 //! What `hmem check` found, as JSON and as tables.
 
-use hmem::{Allocator, Place};
+use hmem::{Allocator, BackendInfo, Place};
 use serde::Serialize;
 
 use super::trial::{self, Operation};
-use crate::case::{Case, Route};
+use crate::case::{Case, NO_PROVIDER, Route};
 use crate::failure::{Failure, Result};
 use crate::flags::Scope;
 use crate::output::{distinct, size_text, table};
@@ -58,9 +58,20 @@ impl Row {
 
     /// The one row of a provider with which no operation could be tried.
     pub fn unreached(provider: &str, scope: &Scope, failure: Failure) -> Self {
-        let [from, to] = [scope.from, scope.to].map(|place| place.unwrap_or(Place::Host));
+        let places = [scope.from, scope.to].map(|place| place.unwrap_or(Place::Host));
+        Self::untried(Operation::Connect, provider, places, failure)
+    }
+
+    /// The one row of a back end whose library does not work. It stands under the first GPU.
+    pub fn broken(BackendInfo { name, reason, .. }: &BackendInfo) -> Result<Self> {
+        let reason = reason.as_deref().unwrap_or_default();
+        let failure = Failure::Failed(format!("{reason} (HMEM_BACKEND=^{name} leaves it out)"));
+        Ok(Self::untried(Operation::Start, NO_PROVIDER, [format!("{name}:0").parse()?; 2], failure))
+    }
+
+    fn untried(operation: Operation, provider: &str, [from, to]: [Place; 2], why: Failure) -> Self {
         let case = Case { from, to, allocator: Allocator::Plain, size: 0, blocks: 1, seed: 0 };
-        Self::new(Operation::Connect, provider, &case, &Err(failure))
+        Self::new(operation, provider, &case, &Err(why))
     }
 
     /// The place whose ability this row tries.
@@ -104,12 +115,16 @@ impl Report {
                 ["failed", "provider", "from", "to", "allocator", "size", "blocks", "error"],
                 self.failures().map(failure),
             ),
-            if self.ok {
-                format!("All {} checks passed.", self.rows().count())
-            } else {
-                String::new()
-            },
+            self.conclusion(),
         ]
+    }
+
+    fn conclusion(&self) -> String {
+        let mut tried = self.rows().filter(|row| row.bytes > 0);
+        let has_gpu = tried.any(|row| row.from.is_gpu() || row.to.is_gpu());
+        let passed = self.ok.then(|| format!("All {} checks passed.", self.rows().count()));
+        let caveat = (!has_gpu).then(|| "No GPU was checked.".to_owned());
+        passed.into_iter().chain(caveat).collect::<Vec<_>>().join(" ")
     }
 }
 

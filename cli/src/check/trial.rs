@@ -1,6 +1,6 @@
 //! One verified operation: fresh buffers and patterns, odd offsets, and guard bytes on each side.
 
-use hmem::{Access, Allocator, Buffer, Key, OneSided};
+use hmem::{Access, Allocator, Buffer, ErrorKind, Key, OneSided, Place, Stream, diagnosis};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Ranges, Role, Route, Side};
@@ -13,6 +13,8 @@ use crate::pattern::Move;
 pub enum Operation {
     Copy,
     QueuedCopy,
+    StreamCopy,
+    Kernel,
     Locate,
     DmaBuf,
     Send,
@@ -21,6 +23,15 @@ pub enum Operation {
     Export,
     /// Reported only when it fails.
     Connect,
+    /// Of a vendor's driver. Reported only when it fails.
+    Start,
+}
+
+/// How an operation ended, if it did not fail.
+pub enum Verdict {
+    Passed(Route),
+    /// This machine lacks the ability, for this reason.
+    Absent(String),
 }
 
 impl std::fmt::Display for Operation {
@@ -93,23 +104,44 @@ impl Guarded {
 }
 
 /// Runs an operation that needs no second process.
-pub fn alone(operation: Operation, case: &Case) -> Result<Route> {
+pub fn alone(operation: Operation, case: &Case) -> Result<Verdict> {
     let source = Guarded::new(case, Role::Source)?;
     match operation {
-        Operation::Locate => return locate(&source.window, case).map(|()| Route::default()),
-        Operation::DmaBuf => return dma_buf(&source.window).map(|()| Route::default()),
-        _ => {}
+        Operation::Locate => locate(&source.window, case),
+        Operation::DmaBuf => dma_buf(&source.window),
+        Operation::Kernel => match diagnosis::kernel(case.from) {
+            Ok(()) => Ok(Verdict::Passed(Route::default())),
+            Err(error) => absent_if(ErrorKind::Unavailable, error),
+        },
+        _ => copy(operation, &source, &Guarded::new(case, Role::Target)?),
     }
-    let target = Guarded::new(case, Role::Target)?;
-    match operation {
-        Operation::QueuedCopy => hmem::start_copy(&target.window, &source.window, None)?
-            .wait_timeout(crate::link::patience(hmem::Settings::process()?))?,
-        _ => hmem::copy(&target.window, &source.window)?,
-    }
-    target.verify().and_then(|()| source.verify()).map(|()| Route::local())
 }
 
-fn locate(buffer: &Buffer, case: &Case) -> Result<()> {
+fn absent_if(kind: ErrorKind, error: hmem::Error) -> Result<Verdict> {
+    if error.kind() == kind { Ok(Verdict::Absent(error.to_string())) } else { Err(error.into()) }
+}
+
+fn copy(operation: Operation, source: &Guarded, target: &Guarded) -> Result<Verdict> {
+    if operation == Operation::Copy {
+        hmem::copy(&target.window, &source.window)?;
+    } else {
+        // SAFETY: null is the default stream, and a back end without streams refuses any handle.
+        let default = unsafe { Stream::from_raw(source.case.from, std::ptr::null_mut()) };
+        let stream = (operation == Operation::StreamCopy).then_some(default);
+        match hmem::start_copy(&target.window, &source.window, stream) {
+            Err(error) if stream.is_some() => return absent_if(ErrorKind::Unsupported, error),
+            request => request?.wait_timeout(crate::link::patience(hmem::Settings::process()?))?,
+        }
+    }
+    target.verify().and_then(|()| source.verify()).map(|()| Verdict::Passed(Route::local()))
+}
+
+fn locate(buffer: &Buffer, case: &Case) -> Result<Verdict> {
+    if case.from == Place::Pinned
+        && let Err(error) = diagnosis::pinning(buffer)
+    {
+        return absent_if(ErrorKind::Unavailable, error);
+    }
     for offset in [0, buffer.len() / 2, buffer.len() - 1] {
         let found = hmem::locate(buffer.as_ptr().wrapping_add(offset))?;
         ensure!(found == case.from, "byte {offset} of {} memory was located in {found}", case.from);
@@ -123,13 +155,19 @@ fn locate(buffer: &Buffer, case: &Case) -> Result<()> {
             || (case.allocator, found) == (Allocator::Pool, Allocator::Plain);
         ensure!(fits, "{} memory was taken for {found} memory", case.allocator);
     }
-    Ok(())
+    Ok(Verdict::Passed(Route::default()))
 }
 
 /// Only a device can read a dma-buf, so this checks what the CPU can: that it covers the range.
-fn dma_buf(buffer: &Buffer) -> Result<()> {
+fn dma_buf(buffer: &Buffer) -> Result<Verdict> {
     use std::io::{Seek, SeekFrom};
-    let (descriptor, offset) = buffer.dma_buf()?;
+    let (descriptor, offset) = match buffer.dma_buf() {
+        // A back end claims a dma-buf only of plain memory.
+        Err(error) if buffer.allocator() != Allocator::Plain => {
+            return absent_if(ErrorKind::Unsupported, error);
+        }
+        outcome => outcome?,
+    };
     let size = std::fs::File::from(descriptor).seek(SeekFrom::End(0));
     let needed = offset + buffer.len() as u64;
     ensure!(
@@ -141,7 +179,7 @@ fn dma_buf(buffer: &Buffer) -> Result<()> {
         "offset {offset} into the dma-buf cannot be address {:?}",
         buffer.as_ptr()
     );
-    Ok(())
+    Ok(Verdict::Passed(Route::default()))
 }
 
 /// Runs an operation with the far side, and returns once both have verified their buffers.

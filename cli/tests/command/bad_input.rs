@@ -12,6 +12,8 @@ fn a_usage_error_names_its_cause_and_exits_with_2() {
         ("bench latency --provider tpc", &["\"tpc\""]),
         ("bench latency --peer =", &["--peer", "address"]),
         ("bench copy --peer x", &["leave out --peer"]),
+        ("bench copy --provider tcp", &["leave out --provider"]),
+        ("bench copy --plot /missing/plot.png", &["plot.png", "ends in .svg"]),
         ("bench copy --size 16apples", &["16apples", "16MiB"]),
         ("bench copy --size 0", &["--size", "1 B"]),
         ("bench copy --size -1", &["--size", "1 B"]),
@@ -40,13 +42,25 @@ fn an_absent_place_fails_with_the_reason() {
 #[test]
 fn a_bad_setting_is_named_by_every_command() {
     for command in ["info", "check", "bench copy", "serve"] {
-        for (name, value) in [("HMEM_TIMEOUT", "soon"), ("HMEM_LOG", "hmem=loud")] {
+        for (name, value) in
+            [("HMEM_TIMEOUT", "soon"), ("HMEM_LOG", "hmem=loud"), ("HMEM_LOG", "verbose")]
+        {
             hmem(command).env(name, value).refused(2, &[name, value]);
         }
     }
     for command in ["check", "bench latency", "serve"] {
-        hmem(command).env("HMEM_PROVIDER", "tpc").refused(1, &["HMEM_PROVIDER"]);
+        for (name, value) in [("HMEM_PROVIDER", "tpc"), ("HMEM_TCP_INTERFACE", "eht0")] {
+            hmem(command).env(name, value).refused(2, &[name, value]);
+        }
     }
+    hmem("check").env("HMEM_PROVIDER", "shm,tpc").refused(2, &["HMEM_PROVIDER", "tpc"]);
+    hmem("check --provider tcp").env("HMEM_TCP_INTERFACE", "eht0").refused(2, &["eht0"]);
+}
+
+#[test]
+fn warning_is_a_log_level() {
+    let ended = hmem("info").env("HMEM_LOG", "WARNING").env("HMEM_TIMEOTU", "5").end();
+    assert!(ended.status == Some(0) && ended.err.contains("HMEM_TIMEOTU"), "{ended:?}");
 }
 
 #[test]

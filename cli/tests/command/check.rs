@@ -61,6 +61,9 @@ fn every_pair_and_ability_passes_on_simulated_gpus() {
     for gpu in gpus {
         let mut claims = vec!["plain export".to_owned()];
         claims.extend((gpu["dma_buf"] == true).then(|| "plain dma-buf".to_owned()));
+        if !gpu["place"].as_str().unwrap().starts_with("level-zero") {
+            claims.extend(["plain kernel", "plain stream-copy", "vmm dma-buf"].map(str::to_owned));
+        }
         for allocator in rows(&gpu["allocators"]).iter().filter_map(Value::as_str) {
             claims.extend(
                 ["locate", "copy", "send", "read", "write"]
@@ -71,6 +74,11 @@ fn every_pair_and_ability_passes_on_simulated_gpus() {
             let claim = format!("{} {claim}", gpu["place"].as_str().unwrap());
             assert!(tried.contains(&claim), "{claim} was not tried");
         }
+        let crosses = |row: &&Value| {
+            row["from"] == gpu["place"] && row["to"] != gpu["place"] && row["to"] != "host"
+        };
+        let crossed = rows(&report["abilities"]).iter().filter(crosses);
+        assert!(crossed.map(|row| &row["allocator"]).eq(rows(&gpu["allocators"])), "{gpu}");
     }
 }
 

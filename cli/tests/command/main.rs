@@ -3,6 +3,8 @@
 mod bad_input;
 mod bench;
 mod check;
+mod drivers;
 mod info;
+mod linking;
 mod running;
 mod serve;

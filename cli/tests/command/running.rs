@@ -43,6 +43,14 @@ pub fn simulated(arguments: &str) -> Command {
     command
 }
 
+/// The same with no vendor's library, whatever this machine has.
+pub fn without_vendors(arguments: &str) -> Command {
+    let mut command = hmem(arguments);
+    let settings = ["HMEM_CUDA_LIBRARY", "HMEM_ROCM_LIBRARY", "HMEM_LEVEL_ZERO_LIBRARY"];
+    command.env_remove("HMEM_BACKEND").envs(settings.map(|name| (name, "/missing/library.so")));
+    command
+}
+
 #[derive(Debug)]
 pub struct Ended {
     pub status: Option<i32>,
@@ -134,4 +142,11 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < Duration::from_secs(30), "waited in vain until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+pub fn skip_for_missing_tool(why: &str) {
+    assert!(std::env::var("REQUIRE_TEST_TOOLS").as_deref() != Ok("1"), "{why}");
+    // Straight to the stream, since the harness hides what a passing test prints.
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes())
+        .unwrap();
 }

@@ -99,12 +99,7 @@ fn check_crosses_a_veth_between_two_network_namespaces() {
     let mut unshare = clean("env");
     unshare.args(["unshare", "--map-root-user"]);
     let Some(near) = Namespace::new(unshare) else {
-        let why = "network namespaces need unshare, ip and user namespaces";
-        assert!(std::env::var("REQUIRE_TEST_TOOLS").as_deref() != Ok("1"), "{why}");
-        // Straight to the stream, since the harness hides what a passing test prints.
-        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes())
-            .unwrap();
-        return;
+        return skip_for_missing_tool("network namespaces need unshare, ip and user namespaces");
     };
     let far = Namespace::new(near.command("unshare", "--net")).unwrap();
     near.ip(&format!("link add name wire0 type veth peer name wire1 netns {}", far.id()));

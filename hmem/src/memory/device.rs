@@ -34,7 +34,8 @@ pub(crate) struct OpenDevice {
     spare_events: Mutex<Vec<Event>>,
     /// Events that nobody waits for any more. They are spare once they are done.
     abandoned_events: Mutex<VecDeque<Event>>,
-    has_kernel: bool,
+    /// What came of loading the kernel and trying it.
+    pub(super) kernel: Result<()>,
     peers: Mutex<HashMap<Place, bool>>,
     pub(super) outbound: OnceLock<Outbound>,
     pub(super) prepared: OnceLock<()>,
@@ -94,7 +95,7 @@ impl OpenDevice {
             queues: Vec::new(),
             spare_events: Mutex::default(),
             abandoned_events: Mutex::default(),
-            has_kernel: false,
+            kernel: Err(Error::new(ErrorKind::Unavailable, "this back end has no copy kernel")),
             peers: Mutex::default(),
             outbound: OnceLock::new(),
             prepared: OnceLock::new(),
@@ -102,10 +103,12 @@ impl OpenDevice {
         if place.is_gpu() {
             device.queues = (0..4).map(|_| device.driver.create_queue()).collect::<Result<_>>()?;
             staging::pin(staging::copies()?, &device);
-            match super::copy::load_kernel(&device) {
-                Ok(()) => device.has_kernel = true,
-                // Said when it matters, by the transfer that would have used the kernel.
-                Err(why) => log::info!("{place} copies scattered blocks one by one: {why}"),
+            if device.driver.offers_kernel() {
+                device.kernel = super::copy::load_kernel(&device);
+            }
+            // Said when it matters, by the transfer that would have used the kernel.
+            if let Err(why) = &device.kernel {
+                log::info!("{place} copies scattered blocks one by one: {why}");
             }
         }
         Ok(device)
@@ -117,7 +120,7 @@ impl OpenDevice {
 
     /// Whether it copies many blocks in one launch.
     pub fn has_kernel(&self) -> bool {
-        self.has_kernel
+        self.kernel.is_ok()
     }
 
     pub(super) fn queue(&self, direction: Direction, len: usize) -> Queue {

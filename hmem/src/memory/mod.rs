@@ -5,6 +5,7 @@
 mod buffer;
 mod copy;
 mod device;
+pub mod diagnosis;
 mod layout;
 mod locate;
 mod pinned;

@@ -12,7 +12,7 @@ use crate::{Allocator, Error, ErrorKind, Place, Result};
 /// has not used, so each vendor pins them when one of its devices first needs them.
 pub(crate) struct PinnedBlock {
     // Declared first, so that the pages are unpinned before they are unmapped.
-    pins: [OnceLock<Option<Box<dyn Held>>>; Kind::COUNT],
+    pins: [OnceLock<Result<Box<dyn Held>>>; Kind::COUNT],
     pages: Box<dyn Held>,
     len: usize,
 }
@@ -58,8 +58,13 @@ impl PinnedBlock {
                     "{len} bytes stay unpinned, so {place} copies them slowly: {error}"
                 );
             };
-            pinned.inspect_err(warn).ok()
+            pinned.inspect_err(warn)
         });
-        pin.is_some()
+        pin.is_ok()
+    }
+
+    /// What came of pinning it for a vendor, if that was tried.
+    pub fn outcome(&self, kind: Kind) -> Option<Result<()>> {
+        self.pins[kind as usize].get().map(|pin| pin.as_ref().map(drop).map_err(Error::clone))
     }
 }

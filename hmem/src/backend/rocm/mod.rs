@@ -155,7 +155,7 @@ impl Rocm {
         let version = self.hip.version();
         let soname = format!("libhiprtc.so.{}", version.major());
         let library = self.family.member(&soname, "hiprtcCompileProgram").map_err(|reason| {
-            Error::unsupported(format!("hmem's kernel needs ROCm's hiprtc: {reason}"))
+            unavailable(format!("hmem's kernel needs ROCm's hiprtc: {reason}"))
         })?;
         Ok(Compiler { api: hmem_sys::hiprtc::Api::load(library), version })
     }
