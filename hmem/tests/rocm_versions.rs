@@ -163,6 +163,48 @@ fn each_allocator_that_is_claimed_holds_its_bytes() {
 }
 
 #[test]
+fn each_allocator_is_copied_to_the_host_and_another_gpu_after_that_gpu_was_used_first() {
+    in_each(&["5.7", "6.3", "7.1"].map(|version| [(VERSION, version)]), |application| {
+        let first = Place::Rocm(0);
+        let (bytes, _in_use) = (pattern(), Buffer::alloc(1, first).unwrap());
+        for allocator in claims().allocators {
+            let (before, buffer) = (application.calls(c"hipMemcpyAsync"), filled(allocator));
+            assert!(buffer.to_vec().unwrap() == bytes, "{allocator}");
+            if allocator == Allocator::Managed {
+                // It would not fault, but HIP would copy it on the first GPU's default stream.
+                assert_eq!(application.calls(c"hipMemcpyAsync"), before);
+            }
+            let others =
+                [(Place::Pinned, Allocator::Plain), (first, Allocator::Plain), (first, allocator)];
+            for (place, made_by) in others {
+                let there = Buffer::alloc_with(LEN, place, made_by).unwrap();
+                let back = Buffer::alloc_with(LEN, GPU, allocator).unwrap();
+                hmem::copy(&there, &buffer).unwrap();
+                hmem::copy(&back, &there).unwrap();
+                assert!(back.to_vec().unwrap() == bytes, "{allocator} by {made_by} {place}");
+            }
+        }
+    });
+}
+
+#[test]
+fn without_the_kernel_a_copy_that_would_fault_is_refused() {
+    in_each(&[[(VERSION, "6.3"), ("SIM_ABSENT", "hiprtcCompileProgram")]], |_| {
+        let on_first = Buffer::alloc_with(LEN, Place::Rocm(0), Allocator::Vmm).unwrap();
+        on_first.copy_from_slice(&pattern()).unwrap();
+        for buffer in [on_first, filled(Allocator::Plain), filled(Allocator::Managed)] {
+            assert!(buffer.to_vec().unwrap() == pattern());
+        }
+        let buffer = Buffer::alloc_with(LEN, GPU, Allocator::Vmm).unwrap();
+        for error in [buffer.copy_from_slice(&pattern()).err(), buffer.to_vec().err()] {
+            let error = error.unwrap();
+            assert_eq!(error.kind(), ErrorKind::Unsupported);
+            assert!(error.to_string().contains("install hiprtc"), "{error}");
+        }
+    });
+}
+
+#[test]
 fn another_process_maps_an_unaligned_slice_or_the_allocator_is_named() {
     const SLICE: std::ops::Range<usize> = 4099..LEN - 7;
     on_each_version(|application| {
@@ -209,8 +251,8 @@ fn a_dma_buf_starts_at_the_slice_where_it_is_claimed() {
     });
 }
 
-/// Reads many scattered blocks, checks them, and says how many kernels that took.
-fn launches_for_a_scattered_read(application: &Application) -> u64 {
+/// Reads many scattered blocks, checks them, and says how many kernels that took, and why.
+fn scattered_read(application: &Application) -> (u64, String) {
     const BLOCK: u64 = 999;
     let (source, target) =
         (filled(Allocator::Plain), Buffer::alloc(200 * BLOCK as usize, GPU).unwrap());
@@ -221,16 +263,16 @@ fn launches_for_a_scattered_read(application: &Application) -> u64 {
     let (peer, before) =
         (reader.connect(owner.address()).unwrap(), application.calls(c"hipModuleLaunchKernel"));
     let ranges = OneSided::new().ranges(&ours, &theirs, &[BLOCK]);
-    peer.read(&target, region.key(), &ranges).unwrap().wait().unwrap();
+    let done = peer.read(&target, region.key(), &ranges).unwrap().wait().unwrap();
     let bytes = pattern();
     let expected = theirs.iter().flat_map(|&at| &bytes[at as usize..][..BLOCK as usize]);
     assert!(target.to_vec().unwrap().iter().eq(expected));
-    application.calls(c"hipModuleLaunchKernel") - before
+    (application.calls(c"hipModuleLaunchKernel") - before, done.reason.to_string())
 }
 
 #[test]
 fn scattered_blocks_take_one_launch() {
-    on_each_version(|application| assert_eq!(launches_for_a_scattered_read(application), 1));
+    on_each_version(|application| assert_eq!(scattered_read(application).0, 1));
 }
 
 #[test]
@@ -240,9 +282,13 @@ fn scattered_blocks_arrive_without_the_kernel() {
         ("SIM_ABSENT", "hipModuleLaunchKernel"),
         ("SIM_FAIL", "hiprtcCompileProgram:1+:6"),
         ("SIM_FAIL", "hipModuleLoadData:1+:209"),
+        // Each launch reports success and copies nothing.
+        ("SIM_FAIL", "hipModuleLaunchKernel:1+:0"),
     ];
     in_each(&causes.map(|cause| [(VERSION, "7.1"), cause]), |application| {
-        assert_eq!(launches_for_a_scattered_read(application), 0);
+        let (launches, reason) = scattered_read(application);
+        assert_eq!(launches, 0);
+        assert!(reason.contains("no copy kernel"), "{reason}");
         application.assert_undisturbed(0);
     });
 }

@@ -141,6 +141,17 @@ pub(crate) trait Device: Send + Sync {
         Err(lacks("queue copies"))
     }
 
+    /// Whether the driver may move a copy between pinned memory and memory that is not plain to
+    /// another GPU or stream. Our kernel then makes such copies, even of one block.
+    fn diverts_copies(&self) -> bool {
+        false
+    }
+
+    /// Fails if such a copy, left to the driver for want of a kernel, would fault where it ran.
+    fn vet_diverted(&self, _direction: Direction, _block: Block) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether this back end has a kernel at all. Only then is it a fallback to copy without one.
     fn offers_kernel(&self) -> bool {
         false
@@ -181,9 +192,9 @@ pub(crate) trait Device: Send + Sync {
         false
     }
 
-    /// Whether [`Device::copy`] takes a source on another of this vendor's devices. If not, the
-    /// copy goes through host memory.
-    fn copies_from(&self, _ordinal: u32) -> bool {
+    /// Whether [`Device::copy`] takes a source on another of this vendor's devices, given whether
+    /// both sides are plain memory. If not, the copy goes through host memory.
+    fn copies_from(&self, _ordinal: u32, _both_plain: bool) -> bool {
         true
     }
 

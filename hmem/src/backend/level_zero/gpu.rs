@@ -120,7 +120,7 @@ impl Device for Gpu {
         self.engines()?.is_done(event)
     }
 
-    fn copies_from(&self, ordinal: u32) -> bool {
+    fn copies_from(&self, ordinal: u32, _both_plain: bool) -> bool {
         self.target().is_ok_and(|target| target.reaches(ordinal as usize))
     }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::allocation::{Allocation, Origin};
 use super::runtime::{Context, Runtime};
-use super::{Rocm, sharing, vmm};
+use super::{Rocm, locate, sharing, vmm};
 use crate::backend::common::failure::{Outcome, call};
 use crate::backend::{
     Block, Device, DeviceInfo, Direction, Event, Held, Queue, Segment, SegmentHandle, common,
@@ -169,6 +169,31 @@ impl Device for Gpu {
         })
     }
 
+    /// Unless the GPU's side is plain, HIP copies on the default stream of the GPU that was current
+    /// when the host's side was pinned.
+    fn diverts_copies(&self) -> bool {
+        true
+    }
+
+    fn vet_diverted(&self, direction: Direction, Block { to, from, .. }: Block) -> Result<()> {
+        let (on_gpu, on_host) =
+            if direction == Direction::HostToDevice { (to, from) } else { (from, to) };
+        let (_entered, ours) = (self.context.enter()?, self.context.ordinal as u32);
+        let Some(pinner) = locate::pinner(self.hip, on_host).filter(|&it| it != ours) else {
+            return Ok(());
+        };
+        match locate::locate(self.hip, on_gpu)?.map(|found| found.allocator) {
+            Some(allocator @ (Allocator::Vmm | Allocator::Pool)) => {
+                Err(Error::unsupported(format!(
+                    "hmem's kernel did not load on rocm:{ours}, and HIP would copy this \
+                     {allocator} memory on rocm:{pinner}, which may not reach it; install hiprtc \
+                     or use plain memory"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn offers_kernel(&self) -> bool {
         true
     }
@@ -252,6 +277,11 @@ impl Device for Gpu {
             Err(failure) => failure.code == Some(hipErrorPeerAccessAlreadyEnabled),
         };
         peer == ours || (is_linked() && enable())
+    }
+
+    /// HIP maps only plain memory into the other GPU for a copy.
+    fn copies_from(&self, _ordinal: u32, both_plain: bool) -> bool {
+        both_plain
     }
 
     fn segments(&self, address: usize, len: usize) -> Result<Vec<Segment>> {

@@ -52,6 +52,14 @@ pub(super) fn locate(hip: &Runtime, address: usize) -> Result<Option<Location>> 
     }))
 }
 
+/// The GPU that was current when this host memory was pinned, if it is pinned.
+pub(super) fn pinner(hip: &Runtime, address: usize) -> Option<u32> {
+    let (pointer, mut found) = (address as *mut c_void, hipPointerAttribute_t::default());
+    // SAFETY: it fills the structure, and does not dereference the address.
+    unsafe { call!(hip, hipPointerGetAttributes(&mut found, pointer)) }.ok()?;
+    u32::try_from(found.device).ok().filter(|_| !found.devicePointer.is_null())
+}
+
 /// The base and length of the allocation or chunk, or `None` if it is not HIP's own.
 pub(super) fn extent(hip: &Runtime, address: usize) -> Result<Option<(usize, usize)>> {
     let (pointer, mut base, mut len) = (address as *mut c_void, ptr::null_mut(), 0);

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use smallvec::SmallVec;
 
-use super::{Copying, finish};
+use super::{Copying, finish, is_plain};
 use crate::backend::{Block, Direction, KERNEL_BLOCK_LIMIT, Queue};
 use crate::memory::device::{self, Mark, OpenDevice};
 use crate::memory::layout::{Layout, Reach, Site};
@@ -29,6 +29,8 @@ pub(crate) struct DeviceCopy {
     queue: Queue,
     /// For the kernel: what to add to each side's addresses to get those by which it reaches them.
     kernel_shifts: Option<[usize; 2]>,
+    /// Whether the driver might run this copy elsewhere than on our queue.
+    may_be_diverted: bool,
     /// How many bytes have been queued.
     queued: usize,
     /// Oldest first, each with the kernel's table.
@@ -49,10 +51,13 @@ impl DeviceCopy {
         // Both are asked, whatever the first says: asking pins memory and turns on peer access.
         let reached = kernel_reaches(device, &to.site)? & kernel_reaches(device, &from.site)?;
         let count = to.runs().all().len().max(from.runs().all().len());
+        let may_be_diverted = direction != Direction::DeviceToDevice
+            && !is_plain(&to.site)
+            && !is_plain(&from.site)
+            && device.driver.diverts_copies();
         let by_kernel = reached
             && device.has_kernel()
-            && count >= KERNEL_FROM
-            && to.len() / count < KERNEL_BELOW_MEAN;
+            && (may_be_diverted || count >= KERNEL_FROM && to.len() / count < KERNEL_BELOW_MEAN);
 
         // Transfers name what one side lacks. This is about a pair of sides, which only we see.
         if !reached
@@ -74,6 +79,7 @@ impl DeviceCopy {
             direction,
             queue: device.queue(direction, to.len()),
             kernel_shifts: by_kernel.then(shifts).transpose()?,
+            may_be_diverted,
             queued: 0,
             batches: SmallVec::new(),
             failure: None,
@@ -107,6 +113,10 @@ impl DeviceCopy {
             } else {
                 let blocks = to.pair(from, self.queued, usize::MAX).take(DRIVER_BATCH);
                 let blocks: SmallVec<[_; 1]> = blocks.inspect(|block| taken += block.len).collect();
+                if self.may_be_diverted {
+                    let vet = |&block| device.driver.vet_diverted(self.direction, block);
+                    blocks.iter().try_for_each(vet)?;
+                }
                 // SAFETY: the blocks lie in our layouts, which outlive the batch.
                 let copy =
                     |done| unsafe { device.driver.copy(queue, self.direction, &blocks, done) };

@@ -45,6 +45,11 @@ pub(crate) enum NoKernel {
     Unusable,
 }
 
+/// Whether it is a GPU's plain memory, and this process's own.
+fn is_plain(site: &Site) -> bool {
+    matches!(site, Site::Gpu { reach: Reach::Peers, .. })
+}
+
 /// Whether one driver reaches both sites, of which one is a GPU.
 fn one_driver_serves(to: &Site, from: &Site) -> bool {
     let vendor = |site: &Site| site.place().device().0;
@@ -52,7 +57,8 @@ fn one_driver_serves(to: &Site, from: &Site) -> bool {
     // A GPU that cannot be opened is reported by the copy.
     let takes = |source: Place| {
         let device = super::device::open(gpu.place()).ok();
-        device.is_none_or(|device| device.driver.copies_from(source.device().1))
+        let both_plain = is_plain(to) && is_plain(from);
+        device.is_none_or(|device| device.driver.copies_from(source.device().1, both_plain))
     };
     gpu.is_gpu()
         && match other {

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 
 use hmem_sim_model::{self as model, Fault, Handle, IpcHandle, Kind, Out, Result, Side};
-use hmem_sim_model::{ensure, exports, machine};
+use hmem_sim_model::{Machine, ensure, exports, machine};
 
 use crate::{current, since, started, stream};
 
@@ -34,6 +34,33 @@ fn blocking_stream() -> Result<model::Stream> {
     stream(0)
 }
 
+/// The GPU that runs a copy which was queued on `asked`. HIP goes by the GPU that each end was
+/// made on, and by whether that end belongs to all GPUs, as pinned, managed and mapped memory do.
+fn executor(state: &Machine, asked: usize, to: usize, from: usize) -> usize {
+    let end = |address| {
+        let region = state.region(address)?;
+        let belongs_to_all = !is_ordinary(region.kind) && region.kind != Kind::Imported;
+        // An import counts as made on the GPU that imported it, taken here to be the stream's.
+        Some((if region.is_foreign() { asked } else { region.device }, belongs_to_all))
+    };
+    match (end(to), end(from)) {
+        (Some((only, _)), None) | (None, Some((only, _))) => only,
+        (Some((target, _)), Some((source, _))) if target == source => source,
+        (Some((_, true)), Some((source, _))) if source != asked => source,
+        (Some((target, _)), Some((_, true))) => target,
+        _ => asked,
+    }
+}
+
+fn demand_grants(stream: model::Stream, to: usize, from: usize, len: usize) -> Result {
+    let mut state = machine()?;
+    let context = state.stream_context(stream)?;
+    let device = executor(&state, state.device_of(context)?, to, from);
+    state.demand_grant(device, to, len, true);
+    state.demand_grant(device, from, len, false);
+    Ok(())
+}
+
 /// A copy that is queued on a stream, or else blocking. The pointers decide its direction.
 fn copy(to: usize, from: usize, len: usize, direction: c_uint, on: Option<Handle>) -> Result {
     ensure(direction <= BY_POINTERS, Fault::InvalidDirection)?;
@@ -41,6 +68,9 @@ fn copy(to: usize, from: usize, len: usize, direction: c_uint, on: Option<Handle
     let has_device_end = matches!(direction, HOST_TO_DEVICE..=DEVICE_TO_DEVICE);
     let is_known = |address| machine().is_ok_and(|machine| machine.region(address).is_some());
     ensure(!has_device_end || len == 0 || is_known(to) || is_known(from), Fault::InvalidValue)?;
+    if len > 0 {
+        demand_grants(stream, to, from, len)?;
+    }
     // SAFETY: the C caller vouches for its host memory.
     unsafe { model::copy(stream, Side::Any(to), Side::Any(from), len, on.is_none()) }
 }

@@ -67,6 +67,11 @@ impl Region {
         matches!(self.kind, Kind::Pinned | Kind::Registered | Kind::Alias)
     }
 
+    /// Whether it is another process's memory.
+    pub fn is_foreign(&self) -> bool {
+        self.storage.as_ref().is_some_and(|storage| storage.file.is_none())
+    }
+
     pub(crate) fn end(&self) -> usize {
         self.base + self.len
     }
@@ -185,8 +190,7 @@ impl Machine {
     }
 
     pub(crate) fn foreign_mappings(&self) -> usize {
-        let storages = self.regions.values().filter_map(|region| region.storage.as_ref());
-        storages.filter(|storage| storage.file.is_none()).count()
+        self.regions.values().filter(|region| region.is_foreign()).count()
     }
 }
 

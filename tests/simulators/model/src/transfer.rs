@@ -26,6 +26,20 @@ enum Memory {
 }
 
 impl Machine {
+    /// Aborts unless `device`, which runs a copy, was granted the mapped memory in one end of it.
+    pub fn demand_grant(&self, device: usize, address: usize, len: usize, is_written: bool) {
+        for region in self.regions_in(address, len) {
+            let devices = if is_written { region.writers } else { region.readers };
+            // With no grant at all, the copy is refused.
+            if devices != 0 && (devices >> device) & 1 == 0 {
+                violation(format!(
+                    "a copy runs on device {device}, which was not granted {:#x}",
+                    region.base
+                ));
+            }
+        }
+    }
+
     fn classify(&self, side: Side, len: usize, is_written: bool) -> Result<(usize, Memory)> {
         let (Side::Host(address) | Side::Device(address) | Side::Any(address)) = side;
         let Some(region) = self.region(address) else {
