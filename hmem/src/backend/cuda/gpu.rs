@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::allocation::{Allocation, Pinning};
 use super::driver::{Context, Driver, Outcome, call};
 use super::locate::Attributes;
-use super::{Cuda, sharing, vmm};
+use super::{Cuda, sharing, upload, vmm};
 use crate::backend::{
     Block, Device, DeviceInfo, Direction, Event, Held, Queue, Segment, SegmentHandle, common,
 };
@@ -155,6 +155,7 @@ impl Gpu {
         // SAFETY: the caller's promise.
         unsafe {
             match direction {
+                Direction::HostToDevice if upload::as_rows(driver, block, stream) => Ok(()),
                 Direction::HostToDevice => {
                     call!(driver, cuMemcpyHtoDAsync_v2(to, from as *const c_void, len, stream))
                 }

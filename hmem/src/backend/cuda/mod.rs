@@ -7,6 +7,7 @@ mod locate;
 mod sharing;
 #[cfg(test)]
 mod tests;
+mod upload;
 mod vmm;
 
 use std::collections::BTreeMap;

@@ -18,6 +18,38 @@ fn copy(to: Side, from: Side, len: usize, on: Option<Handle>) -> Result {
     unsafe { model::copy(stream(on.unwrap_or(0)), to, from, len, on.is_none()) }
 }
 
+/// A two-dimensional copy.
+#[repr(C)]
+struct Rows {
+    from: Plane,
+    to: Plane,
+    width: usize,
+    height: usize,
+}
+
+#[repr(C)]
+struct Plane {
+    x: usize,
+    y: usize,
+    memory_type: c_uint,
+    host: usize,
+    device: usize,
+    array: usize,
+    pitch: usize,
+}
+
+impl Plane {
+    fn row(&self, y: usize, width: usize) -> Result<Side> {
+        ensure(self.x + width <= self.pitch, Fault::InvalidValue)?;
+        let offset = (self.y + y) * self.pitch + self.x;
+        match self.memory_type {
+            1 => Ok(Side::Host(self.host + offset)),
+            2 => Ok(Side::Device(self.device + offset)),
+            _ => Err(Fault::InvalidValue),
+        }
+    }
+}
+
 fn open(address: Out<usize>, handle: IpcHandle, flags: c_uint) -> Result {
     const LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
     ensure(flags == LAZY_ENABLE_PEER_ACCESS, Fault::InvalidValue)?;
@@ -82,6 +114,10 @@ exports! { in_context;
     }
     fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, len: usize, on: Handle) {
         copy(Side::Device(to), Side::Device(from), len, Some(on))
+    }
+    fn cuMemcpy2DAsync_v2(rows: Option<&Rows>, on: Handle) {
+        let Rows { from, to, width, height } = rows.ok_or(Fault::InvalidValue)?;
+        (0..*height).try_for_each(|y| copy(to.row(y, *width)?, from.row(y, *width)?, *width, Some(on)))
     }
     fn cuMemcpyPeerAsync(
         to: usize, to_context: Handle, from: usize, from_context: Handle, len: usize, on: Handle,

@@ -126,3 +126,22 @@ fn two_gpus_copy_from_each_allocator_with_and_without_peer_access() {
         }
     });
 }
+
+#[test]
+fn a_short_upload_of_any_length_and_alignment_writes_just_its_bytes() {
+    with_driver(|cuda| {
+        let rig = Rig::open(cuda, 0);
+        for &allocator in &cuda.devices().unwrap()[0].allocators {
+            let memory = rig.allocate(5 * MIB, allocator);
+            // For VMM memory, some of the uploads cross the end of a chunk.
+            let window = memory.address() + 2 * MIB - 20;
+            for len in (1..40).chain([4097, 32_766, 32_767, 32_768]) {
+                let (mut expected, start) = (vec![0xee; 40_000], 1 + len % 19);
+                rig.write(window, &expected);
+                expected[start..start + len].copy_from_slice(&pattern(len as u64, len));
+                rig.write(window + start, &expected[start..start + len]);
+                assert!(rig.read(window, 40_000) == expected, "{allocator}, {len} bytes");
+            }
+        }
+    });
+}
