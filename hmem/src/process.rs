@@ -13,16 +13,28 @@ use rustix::mm::{Advice, MapFlags, ProtFlags};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ProcessId(pub u64);
 
+static UNKNOWN: AtomicU64 = AtomicU64::new(0);
+/// Points to this process's identity, or to a zero if that has to be found the slow way.
+static CURRENT: AtomicPtr<AtomicU64> = AtomicPtr::new((&raw const UNKNOWN).cast_mut());
+
 impl ProcessId {
     #[inline]
     pub fn current() -> Self {
-        static CELL: OnceLock<Option<&'static AtomicU64>> = OnceLock::new();
-        let Some(cell) = CELL.get_or_init(wiped_on_fork) else { return Self::by_pid() };
-        if cell.load(Ordering::Relaxed) == 0 {
-            let fresh = u64::from_ne_bytes(random()) | 1;
-            let _ = cell.compare_exchange(0, fresh, Ordering::Relaxed, Ordering::Relaxed);
+        // SAFETY: it points to `UNKNOWN`, or to a page that is never unmapped.
+        match unsafe { &*CURRENT.load(Ordering::Acquire) }.load(Ordering::Relaxed) {
+            0 => Self::establish(),
+            known => Self(known),
         }
-        Self(cell.load(Ordering::Relaxed))
+    }
+
+    #[cold]
+    fn establish() -> Self {
+        static CELL: OnceLock<Option<&'static AtomicU64>> = OnceLock::new();
+        let Some(cell) = *CELL.get_or_init(wiped_on_fork) else { return Self::by_pid() };
+        let fresh = u64::from_ne_bytes(random()) | 1;
+        let earlier = cell.compare_exchange(0, fresh, Ordering::Relaxed, Ordering::Relaxed).err();
+        CURRENT.store(ptr::from_ref(cell).cast_mut(), Ordering::Release);
+        Self(earlier.unwrap_or(fresh))
     }
 
     #[inline]
@@ -33,12 +45,13 @@ impl ProcessId {
     /// Fails in a forked child, for which the parent's `object` does not work.
     #[inline]
     pub fn check(self, object: &str) -> crate::Result<()> {
-        if self.is_current() {
-            return Ok(());
+        #[cold]
+        fn inherited(object: &str) -> crate::Error {
+            crate::Error::invalid(format!(
+                "this {object} belongs to the parent process: after a fork, make a new one"
+            ))
         }
-        Err(crate::Error::invalid(format!(
-            "this {object} belongs to the parent process: after a fork, make a new one"
-        )))
+        if self.is_current() { Ok(()) } else { Err(inherited(object)) }
     }
 
     /// For kernels and sandboxes that cannot wipe a page.

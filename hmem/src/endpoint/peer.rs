@@ -108,6 +108,7 @@ impl Peer {
         self.send_behind(buffer, tag, Gate::after(Some(stream))?)
     }
 
+    #[inline(never)]
     fn send_behind(&self, buffer: &Buffer, tag: u64, gate: Gate) -> Result<Request> {
         let side = Side::at(buffer.place())?;
         if buffer.is_gpu() && buffer.len() <= SMALL && gate.is_open() {

@@ -6,7 +6,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use hmem_provider_api::Instance;
@@ -27,6 +27,8 @@ const CALLER_SPIN: Duration = Duration::from_micros(500);
 const THREAD_SPIN: Duration = Duration::from_micros(200);
 /// The progress thread's naps grow from the first to the second while callers stay active.
 const NAPS: [Duration; 2] = [Duration::from_micros(250), Duration::from_millis(2)];
+/// A wait begins with so many bare polls, a microsecond or two, in which a reply usually comes.
+const LISTENS: u32 = 128;
 /// The coarse clock may lag by this much, so a shorter sleep might not reach the next tick.
 const CLOCK_GRAIN: Duration = Duration::from_millis(10);
 
@@ -47,6 +49,8 @@ struct Guarded {
 /// What an endpoint, its peers and its requests share.
 pub(super) struct Shared {
     guarded: Mutex<Guarded>,
+    /// How many threads are waiting for `guarded`.
+    wanting_lock: AtomicU32,
     pub mover: Mutex<Mover>,
     mover_busy: AtomicBool,
     followers: Condvar,
@@ -114,6 +118,7 @@ impl Shared {
         let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         Ok(Self {
             guarded: Mutex::new(Guarded { engine, dozing: None, followers: 0, rung: false }),
+            wanting_lock: AtomicU32::new(0),
             mover: Mutex::new(Mover::new(settings.mapping_cache())),
             mover_busy: AtomicBool::new(false),
             followers: Condvar::new(),
@@ -128,7 +133,15 @@ impl Shared {
 
     #[inline]
     pub fn lock(&self) -> Locked<'_> {
-        Locked(self.guarded.lock(), self)
+        Locked(self.guarded.try_lock().unwrap_or_else(|| self.wait_for_lock()), self)
+    }
+
+    #[cold]
+    fn wait_for_lock(&self) -> MutexGuard<'_, Guarded> {
+        self.wanting_lock.fetch_add(1, Ordering::Relaxed);
+        let guard = self.guarded.lock();
+        self.wanting_lock.fetch_sub(1, Ordering::Relaxed);
+        guard
     }
 
     /// Runs the mover once, unless another thread is doing so, and says whether anything moved.
@@ -156,10 +169,12 @@ impl Shared {
     }
 
     /// Makes progress once, unless `look` already finds what it wants. Says whether anything moved.
+    /// If there is nothing to do, it `listens` for a frame so many more times.
     #[inline]
     fn turn<T>(
         &self,
         who: Thread,
+        listens: u32,
         look: &mut impl FnMut(&mut Engine) -> Option<T>,
     ) -> (Option<T>, bool) {
         let mut engine = self.lock();
@@ -176,6 +191,9 @@ impl Shared {
         if engine.0.dozing != Some(Thread::Caller) {
             engine.stirred |= engine.0.dozing.is_some();
             moved = engine.poll(coarse_now());
+            if !moved && engine.work.is_empty() && !self.mover_busy.load(Ordering::Relaxed) {
+                moved = engine.listen(listens, || self.wanting_lock.load(Ordering::Relaxed) == 0);
+            }
             found = look(&mut engine);
         }
         let for_mover = !engine.work.is_empty() || self.mover_busy.load(Ordering::Relaxed);
@@ -188,7 +206,7 @@ impl Shared {
     }
 
     pub fn progress(&self) -> bool {
-        self.turn(Thread::Caller, &mut |_| None::<()>).1
+        self.turn(Thread::Caller, 0, &mut |_| None::<()>).1
     }
 
     /// Makes progress until `look` finds something, or the timeout passes.
@@ -198,12 +216,13 @@ impl Shared {
         timeout: Duration,
         mut look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Option<T> {
-        match self.turn(Thread::Caller, &mut look) {
+        match self.turn(Thread::Caller, if timeout.is_zero() { 0 } else { LISTENS }, &mut look) {
             (None, _) if !timeout.is_zero() => self.keep_waiting(Thread::Caller, timeout, look),
             (found, _) => found,
         }
     }
 
+    #[inline(never)]
     fn keep_waiting<T>(
         &self,
         who: Thread,
@@ -213,7 +232,7 @@ impl Shared {
         let spin = if who == Thread::Caller { CALLER_SPIN } else { THREAD_SPIN };
         let (mut quiet, mut turns, mut started) = (Backoff::default(), 0u32, None);
         loop {
-            let (found, moved) = self.turn(who, &mut look);
+            let (found, moved) = self.turn(who, 0, &mut look);
             if found.is_some() {
                 return found;
             }

@@ -90,14 +90,25 @@ impl Request {
 
     #[inline]
     fn settle(&mut self, timeout: Duration) -> Option<&Result<Completion>> {
-        if let State::Pending(shared, slot) = &self.0 {
-            let outcome = match shared.process.check("request") {
-                Ok(()) => shared.wait(timeout, |engine: &mut Engine| engine.take_outcome(*slot))?.0,
-                Err(forked) => Err(forked),
-            };
-            self.0 = State::Ended(outcome);
+        if matches!(self.0, State::Pending(..)) {
+            self.await_end(timeout);
         }
         if let State::Ended(outcome) = &self.0 { Some(outcome) } else { None }
+    }
+
+    fn await_end(&mut self, timeout: Duration) {
+        let State::Pending(shared, slot) = &self.0 else { return };
+        if let Err(forked) = shared.process.check("request") {
+            self.0 = State::Ended(Err(forked));
+            return;
+        }
+        let (slot, mut ended) = (*slot, None);
+        let look =
+            |engine: &mut Engine| engine.has_ended(slot).then(|| ended = engine.take_outcome(slot));
+        shared.wait(timeout, look);
+        if let Some((outcome, _buffer)) = ended {
+            self.0 = State::Ended(outcome);
+        }
     }
 }
 

@@ -190,15 +190,17 @@ pub(super) fn eager_header(tag: u64) -> [u8; EAGER_HEADER] {
 pub(super) fn parse_eager(frame: Payload<'_>) -> Option<(u64, Payload<'_>)> {
     let Bytes { data, len } = frame.bytes;
     let len = len.checked_sub(EAGER_HEADER)?;
-    let mut header = [0; EAGER_HEADER];
-    // SAFETY: the frame has at least this many bytes, and `len` more after them.
-    let payload = unsafe {
-        copy_host(header.as_mut_ptr(), data, EAGER_HEADER);
-        Payload::new(Bytes { data: data.add(EAGER_HEADER), len })
+    // SAFETY: the frame has a header's bytes, and `len` more after them. The reads are volatile
+    // since the peer may be writing, and any bits are a valid value.
+    let (kind, Unaligned(tag), payload) = unsafe {
+        let payload = Payload::new(Bytes { data: data.add(EAGER_HEADER), len });
+        (data.read_volatile(), data.add(1).cast::<Unaligned>().read_volatile(), payload)
     };
-    let [kind, tag @ ..] = header;
-    (kind == EAGER).then_some((u64::from_le_bytes(tag), payload))
+    (kind == EAGER).then_some((u64::from_le(tag), payload))
 }
+
+#[repr(C, packed)]
+struct Unaligned(u64);
 
 impl Control {
     /// Replaces `frame` with this one. Inline bytes may be appended.

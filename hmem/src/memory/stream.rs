@@ -28,7 +28,7 @@ impl Stream {
 /// Opens when the work that a stream held has finished. It is polled, since making one of our
 /// queues wait would hold up every other copy in that queue.
 #[derive(Default)]
-pub(crate) struct Gate(Option<Mark<'static>>);
+pub(crate) struct Gate(Option<Box<Mark<'static>>>);
 
 impl Gate {
     pub fn after(stream: Option<Stream>) -> Result<Self> {
@@ -39,7 +39,7 @@ impl Gate {
         let device = device::open(place)?;
         // SAFETY: `Stream::from_raw`'s caller vouched for the handle.
         let mark = device.mark(|event| unsafe { device.driver.record(handle, event) })?;
-        let mut gate = Self(Some(mark));
+        let mut gate = Self(Some(Box::new(mark)));
         if let Poll::Ready(outcome) = gate.poll() {
             outcome?;
         }

@@ -171,6 +171,7 @@ impl Engine {
         }
     }
 
+    #[inline(never)]
     fn on_control(&mut self, link: LinkId, frame: Payload<'_>) -> bool {
         let Some((control, inline)) = Control::parse(frame) else { return false };
         let state = &self.links[link.index as usize];

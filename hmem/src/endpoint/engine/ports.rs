@@ -16,6 +16,8 @@ use crate::{Error, ErrorKind, Result};
 const QUIET: u32 = 256;
 /// ...is polled only this seldom while a faster one has links, since polling it costs more.
 const QUIET_STRIDE: u32 = 32;
+/// Below this latency, the time between two polls is much of a message's.
+const QUICK_NS: u32 = 1000;
 
 pub(super) struct Port {
     pub instance: Instance,
@@ -73,14 +75,48 @@ impl Engine {
             let mut events = Events::new(&mut batch.0);
             port.instance.poll(&mut events, thorough);
             let filled = events.filled();
-            if filled != 0 {
-                (moved, port.quiet_polls) = (true, 0);
-                batch.0[..filled].iter().for_each(|event| self.handle(index, event));
-                self.close_removed_links();
-            }
+            moved |= filled != 0;
+            self.handle_batch(index, &batch.0[..filled]);
         }
         self.events = Some(batch);
         moved
+    }
+
+    /// Polls the best provider that has links up to `times` times, and as tightly as can be, while
+    /// `patient`. Says whether that brought anything.
+    #[inline]
+    pub fn listen(&mut self, times: u32, patient: impl Fn() -> bool) -> bool {
+        let index = self.ports.iter().position(|port| port.link_count != 0);
+        let (Some(index), true) = (index, self.congested.is_empty()) else { return false };
+        let Some(mut batch) = self.events.take() else { return false };
+        let (instance, mut events) = (&mut self.ports[index].instance, Events::new(&mut batch.0));
+        // Polling a slow provider takes a system call, and gains nothing from this.
+        let times = if instance.abilities().latency_ns < QUICK_NS { times } else { 0 };
+        for _ in 0..times {
+            instance.poll(&mut events, false);
+            if events.filled() != 0 || !patient() {
+                break;
+            }
+        }
+        let filled = events.filled();
+        self.handle_batch(index, &batch.0[..filled]);
+        self.events = Some(batch);
+        filled != 0
+    }
+
+    #[inline]
+    fn handle_batch(&mut self, port: usize, events: &[Event]) {
+        if !events.is_empty() {
+            self.handle_all(port, events);
+        }
+    }
+
+    fn handle_all(&mut self, port: usize, events: &[Event]) {
+        self.ports[port].quiet_polls = 0;
+        events.iter().for_each(|event| self.handle(port, event));
+        if self.ports.iter().any(|port| !port.removed.is_empty()) {
+            self.close_removed_links();
+        }
     }
 
     #[inline]
@@ -95,6 +131,7 @@ impl Engine {
         }
     }
 
+    #[inline(never)]
     fn handle_rare(
         &mut self,
         port: usize,

@@ -158,12 +158,14 @@ impl Engine {
     }
 
     /// Has the mover put an eager message on a GPU, or wait for a stream first.
+    #[inline(never)]
     fn land(&mut self, slot: SlotId, gate: Gate, peer: PeerId, tag: u64, bytes: Vec<u8>) {
         let Some(to) = self.slots[slot].buffer.as_ref().map(Buffer::layout) else { return };
         let (id, len) = (JobId { link: LinkId::NONE, transfer: self.next_transfer() }, bytes.len());
         self.run(slot, Start::new(id, Landing::new(&to, bytes, gate)).reporting(peer, tag, len));
     }
 
+    #[inline(never)]
     fn fetch(&mut self, slot: SlotId, gate: Gate, tag: u64, announcement: Announcement) {
         let Announcement { link, id, terms, offer } = announcement;
         let Some(to) = self.slots[slot].buffer.as_ref().map(Buffer::layout) else { return };

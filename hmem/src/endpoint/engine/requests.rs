@@ -54,10 +54,15 @@ impl Engine {
             peer.pending -= 1;
         }
         if detached {
-            let buffer = self.slots.remove(id).buffer;
-            self.discard(buffer);
+            self.discard_slot(id);
         }
         self.stirred = true;
+    }
+
+    #[inline(never)]
+    fn discard_slot(&mut self, id: SlotId) {
+        let buffer = self.slots.remove(id).buffer;
+        self.discard(buffer);
     }
 
     /// Has the mover drop something that may hold the last reference to a buffer.
@@ -65,10 +70,15 @@ impl Engine {
         self.push_work(Work::Discard(Box::new(garbage)));
     }
 
+    #[inline]
+    pub fn has_ended(&self, id: SlotId) -> bool {
+        matches!(self.slots[id].stage, Stage::Ended(_))
+    }
+
     /// If the request has ended, frees its slot. Drop the buffer outside the lock.
     #[inline]
     pub fn take_outcome(&mut self, id: SlotId) -> Option<(Result<Completion>, Option<Buffer>)> {
-        if !matches!(self.slots[id].stage, Stage::Ended(_)) {
+        if !self.has_ended(id) {
             return None;
         }
         let Slot { stage: Stage::Ended(outcome), buffer, .. } = self.slots.remove(id) else {

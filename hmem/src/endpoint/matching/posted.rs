@@ -56,6 +56,7 @@ impl<T> Posted<T> {
         }
     }
 
+    #[inline(never)]
     fn move_to_index(&mut self, node: usize) {
         self.fresh.unlink(node);
         self.nodes[node].indexed = true;

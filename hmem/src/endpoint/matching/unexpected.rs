@@ -61,6 +61,7 @@ impl<T> Unexpected<T> {
         if filter.accepts(peer, tag) { Some(oldest) } else { self.search(filter) }
     }
 
+    #[inline(never)]
     fn search(&mut self, filter: &Filter) -> Option<usize> {
         let class = filter.class();
         let known = self.views.iter().position(|view| view.class == class);
