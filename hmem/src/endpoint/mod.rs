@@ -156,7 +156,7 @@ impl Endpoint {
         let matched = !engine.work.is_empty();
         drop(engine);
         if matched {
-            self.shared.run_mover();
+            self.shared.start_jobs();
         }
         Ok(Request::pending(&self.shared, slot))
     }

@@ -151,7 +151,7 @@ impl Peer {
         self.shared.process.check("endpoint")?;
         let mut operation = Some(what.check(&self.shared, local, key, writes)?);
         let slot = self.shared.lock().operate(self.id, &mut operation)?;
-        self.shared.run_mover();
+        self.shared.start_jobs();
         Ok(Request::pending(&self.shared, slot))
     }
 }

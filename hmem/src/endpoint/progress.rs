@@ -24,6 +24,9 @@ use crate::{Error, Result, Settings};
 
 /// How long a thread with nothing to poll for keeps looking for frames before it sleeps.
 const CALLER_SPIN: Duration = Duration::from_micros(500);
+/// A caller that was woken as soon as it slept spins this long next time. Two peers may otherwise
+/// take turns at sleeping, if each wakes only when the other gives up its processor.
+const LONG_CALLER_SPIN: Duration = Duration::from_millis(8);
 const THREAD_SPIN: Duration = Duration::from_micros(200);
 /// The progress thread's naps grow from the first to the second while callers stay active.
 const NAPS: [Duration; 2] = [Duration::from_micros(250), Duration::from_millis(2)];
@@ -57,6 +60,7 @@ pub(super) struct Shared {
     bell: OwnedFd,
     /// Changes whenever a caller has made progress.
     caller_turns: AtomicU64,
+    woke_at_once: AtomicBool,
     stopping: AtomicBool,
     pub process: ProcessId,
     pub id: EndpointId,
@@ -124,6 +128,7 @@ impl Shared {
             followers: Condvar::new(),
             bell: bell.map_err(|cause| Error::system("open an endpoint", cause))?,
             caller_turns: AtomicU64::new(0),
+            woke_at_once: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
             process: ProcessId::current(),
             id,
@@ -146,6 +151,16 @@ impl Shared {
 
     /// Runs the mover once, unless another thread is doing so, and says whether anything moved.
     pub fn run_mover(&self) -> bool {
+        self.run_mover_for(true)
+    }
+
+    /// Starts new jobs, and leaves polling the others to whoever waits: many of them are then
+    /// found done at once.
+    pub fn start_jobs(&self) {
+        self.run_mover_for(false);
+    }
+
+    fn run_mover_for(&self, polling: bool) -> bool {
         let Some(mut mover) = self.mover.try_lock() else { return false };
         {
             let mut engine = self.lock();
@@ -154,7 +169,7 @@ impl Shared {
             self.mover_busy.store(true, Ordering::Relaxed);
         }
         let mut leavings = Leavings::default();
-        let moved = mover.run(self, &mut leavings);
+        let moved = mover.run(self, polling, &mut leavings);
         self.mover_busy.store(mover.is_busy(), Ordering::Relaxed);
         drop(mover);
         leavings.settle(self);
@@ -229,7 +244,11 @@ impl Shared {
         timeout: Duration,
         mut look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Option<T> {
-        let spin = if who == Thread::Caller { CALLER_SPIN } else { THREAD_SPIN };
+        let spin = match who {
+            Thread::Caller if self.woke_at_once.swap(false, Ordering::Relaxed) => LONG_CALLER_SPIN,
+            Thread::Caller => CALLER_SPIN,
+            Thread::Progress => THREAD_SPIN,
+        };
         let (mut quiet, mut turns, mut started) = (Backoff::default(), 0u32, None);
         loop {
             let (found, moved) = self.turn(who, 0, &mut look);
@@ -248,10 +267,12 @@ impl Shared {
             let waited = started.get_or_insert_with(Instant::now).elapsed();
             let left = timeout.checked_sub(waited)?;
             let busy = self.mover_busy.load(Ordering::Relaxed);
-            if (nap.is_some() || !busy && quiet.waited() >= spin)
-                && let Some(found) = self.sleep(who, left, nap, &mut look)
-            {
-                return Some(found);
+            if busy && nap.is_some() || !busy && quiet.waited() >= spin {
+                if let Some(found) = self.sleep(who, left, nap, &mut look) {
+                    return Some(found);
+                }
+            } else if nap.is_some() {
+                std::thread::yield_now();
             }
         }
     }
@@ -280,6 +301,7 @@ impl Shared {
         let descriptors = engine.arm()?;
         let most = most.min(engine.patience(coarse_now()).saturating_add(CLOCK_GRAIN));
         (engine.0.dozing, engine.stirred) = (Some(who), false);
+        let fell_asleep = Instant::now();
         MutexGuard::unlocked(&mut engine.0, || {
             // SAFETY: providers are dropped only when nobody dozes.
             let providers = descriptors.iter().map(|&it| unsafe { BorrowedFd::borrow_raw(it) });
@@ -294,6 +316,8 @@ impl Shared {
             let _ = rustix::io::read(&self.bell, &mut [0; 8]);
         }
         if who == Thread::Caller {
+            let at_once = !busy && fell_asleep.elapsed() < CALLER_SPIN * 2;
+            self.woke_at_once.store(at_once, Ordering::Relaxed);
             self.note_caller();
         }
         if engine.0.followers != 0 {

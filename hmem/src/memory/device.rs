@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::staging::{self, Outbound};
+use super::timeline::Timeline;
 use crate::backend::{self, Device, DeviceInfo, Direction, Event, Queue};
 use crate::place::Kind;
 use crate::process::PerProcess;
@@ -31,6 +32,8 @@ pub(crate) struct OpenDevice {
     pub(super) driver: Box<dyn Device>,
     /// One for each direction, so that both run at once, and the express queue.
     queues: Vec<Queue>,
+    /// Of the queue for long copies on the device, where streams of messages go.
+    timeline: Timeline,
     spare_events: Mutex<Vec<Event>>,
     /// Events that nobody waits for any more. They are spare once they are done.
     abandoned_events: Mutex<VecDeque<Event>>,
@@ -93,6 +96,7 @@ impl OpenDevice {
             info,
             driver: backend::get(kind)?.open(ordinal)?,
             queues: Vec::new(),
+            timeline: Timeline::default(),
             spare_events: Mutex::default(),
             abandoned_events: Mutex::default(),
             kernel: Err(Error::new(ErrorKind::Unavailable, "this back end has no copy kernel")),
@@ -150,23 +154,43 @@ impl OpenDevice {
             .or_else(|| self.reclaim_event())
             .map_or_else(|| self.driver.create_event(), Ok)?;
         queue_work(event).inspect_err(|_| self.spare_events.lock().push(event))?;
-        Ok(Mark { device: self, event, outcome: None, failures: 0 })
+        Ok(Mark { device: self, point: Point::Event(event), outcome: None, failures: 0 })
+    }
+
+    /// The same for work on one of our queues.
+    pub(super) fn mark_on(
+        &self,
+        queue: Queue,
+        queue_work: impl FnOnce(Event) -> Result<()>,
+    ) -> Result<Mark<'_>> {
+        if queue.0 != self.queues[Direction::DeviceToDevice as usize].0 {
+            return self.mark(queue_work);
+        }
+        let point = Point::Position(self.timeline.extend(&*self.driver, queue_work)?);
+        Ok(Mark { device: self, point, outcome: None, failures: 0 })
     }
 }
 
 /// A point in a device's work.
 pub(super) struct Mark<'a> {
     device: &'a OpenDevice,
-    event: Event,
+    point: Point,
     outcome: Option<Result<()>>,
     failures: u8,
+}
+
+#[derive(Clone, Copy)]
+enum Point {
+    Event(Event),
+    /// On the device's timeline.
+    Position(usize),
 }
 
 impl Drop for Mark<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.outcome, Some(Ok(()))) {
-            self.device.abandoned_events.lock().push_back(self.event);
+        if let (Point::Event(event), None | Some(Err(_))) = (self.point, &self.outcome) {
+            self.device.abandoned_events.lock().push_back(event);
         }
     }
 }
@@ -177,10 +201,17 @@ impl Mark<'_> {
 
     pub fn poll(&mut self) -> Poll<Result<()>> {
         if self.outcome.is_none() {
-            match self.device.driver.is_done(self.event) {
+            let driver = &*self.device.driver;
+            let done = match self.point {
+                Point::Event(event) => driver.is_done(event),
+                Point::Position(position) => self.device.timeline.has_reached(driver, position),
+            };
+            match done {
                 Ok(false) => {}
                 Ok(true) => {
-                    self.device.spare_events.lock().push(self.event);
+                    if let Point::Event(event) = self.point {
+                        self.device.spare_events.lock().push(event);
+                    }
                     self.outcome = Some(Ok(()));
                 }
                 Err(error) => {

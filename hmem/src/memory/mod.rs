@@ -15,6 +15,7 @@ mod runs;
 pub(crate) mod share;
 pub(crate) mod staging;
 mod stream;
+mod timeline;
 
 pub use buffer::Buffer;
 pub use copy::{CopyRequest, copy, start_copy};

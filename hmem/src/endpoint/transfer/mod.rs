@@ -176,8 +176,10 @@ impl Mover {
         self.jobs.drain().map(|(_, entry)| entry.start).collect()
     }
 
-    /// Takes in `self.work`, advances each job that may advance, and says whether any did.
-    pub fn run(&mut self, shared: &Shared, leavings: &mut Leavings) -> bool {
+    /// Takes in `self.work` and advances the jobs that it concerns, and if `polling` all others that
+    /// may advance. Says whether any did.
+    pub fn run(&mut self, shared: &Shared, polling: bool, leavings: &mut Leavings) -> bool {
+        let left_alone = if polling { 0 } else { self.runnable.len() };
         let mut work = std::mem::take(&mut self.work);
         self.resources.moved = !work.is_empty();
         for item in work.drain(..) {
@@ -185,7 +187,8 @@ impl Mover {
         }
         self.work = work;
 
-        let mut batch = std::mem::replace(&mut self.runnable, std::mem::take(&mut self.batch));
+        let mut batch = std::mem::take(&mut self.batch);
+        batch.extend(self.runnable.drain(left_alone..));
         for id in batch.drain(..) {
             if let Some(entry) = self.jobs.get_mut(&id) {
                 entry.runnable = false;
@@ -198,7 +201,7 @@ impl Mover {
             }
         }
         self.batch = batch;
-        if !self.starved.is_empty() {
+        if polling && !self.starved.is_empty() {
             self.feed_starved(shared, leavings);
         }
         self.resources.moved

@@ -120,7 +120,7 @@ impl DeviceCopy {
                 // SAFETY: the blocks lie in our layouts, which outlive the batch.
                 let copy =
                     |done| unsafe { device.driver.copy(queue, self.direction, &blocks, done) };
-                (device.mark(copy)?, None)
+                (device.mark_on(queue, copy)?, None)
             };
             self.queued += taken;
             self.batches.push(batch);
@@ -188,7 +188,7 @@ unsafe fn launch<'a>(
     }
     let alias = device.driver.alias(table.address())?;
     // SAFETY: the caller's promise.
-    device.mark(|done| unsafe { device.driver.launch(queue, alias, count as u32, done) })
+    device.mark_on(queue, |done| unsafe { device.driver.launch(queue, alias, count as u32, done) })
 }
 
 /// Loads the kernel and has it copy a known pattern. It was compiled on this machine, by a
