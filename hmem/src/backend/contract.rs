@@ -59,7 +59,7 @@ pub(crate) trait Held: Send + Sync {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Queue(pub usize);
 
-/// A back end's handle to an event. It is used again only after it was seen done.
+/// A back end's handle to an event. It is used again only after it is known to be done.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Event(pub usize);
 
@@ -184,6 +184,12 @@ pub(crate) trait Device: Send + Sync {
     /// Whether the work before `event` has finished, so that any stream or process sees its writes.
     fn is_done(&self, _event: Event) -> Result<bool> {
         Err(lacks("make events"))
+    }
+
+    /// Whether an event that is done shows that those before it on its queue are done too, and may
+    /// be used again.
+    fn orders_events(&self) -> bool {
+        false
     }
 
     /// Turns on access from this device to the plain memory of another, which is already open.

@@ -163,7 +163,8 @@ impl OpenDevice {
         queue: Queue,
         queue_work: impl FnOnce(Event) -> Result<()>,
     ) -> Result<Mark<'_>> {
-        if queue.0 != self.queues[Direction::DeviceToDevice as usize].0 {
+        let on_device = self.queues[Direction::DeviceToDevice as usize];
+        if queue.0 != on_device.0 || !self.driver.orders_events() {
             return self.mark(queue_work);
         }
         let point = Point::Position(self.timeline.extend(&*self.driver, queue_work)?);

@@ -224,6 +224,10 @@ impl Device for Gpu {
         Ok(Queue(stream as usize))
     }
 
+    fn orders_events(&self) -> bool {
+        true
+    }
+
     fn create_event(&self) -> Result<Event> {
         let _entered = self.context.enter()?;
         let mut event = ptr::null_mut();
