@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::Label;
 use super::address::Door;
-use super::path::{Route, Terms, Ways};
+use super::path::{Route, Terms, Via, Ways};
 use super::secret::{EndpointId, Nonce, Proof};
 use crate::loader::MOST_PROVIDERS;
 use crate::memory::share::Ticket;
@@ -158,6 +158,18 @@ pub(super) enum At {
     Registration(#[serde(deserialize_with = "provider_key")] ProviderKey, u64, Ways),
     /// After the header. As an offer: it will follow unasked.
     Inline,
+}
+
+impl At {
+    /// Whether a source that was asked for this way shows its pieces so.
+    pub fn is_presented_by(&self, via: Via) -> bool {
+        use Via::*;
+        match self {
+            Self::Export(_) => matches!(via, Loan | Mapping | DeviceChunks | SharedChunks),
+            Self::Registration(..) => matches!(via, Provider | ProviderToChunks | ProviderChunks),
+            Self::Inline => matches!(via, OneFrame | Frames),
+        }
+    }
 }
 
 /// An error on its way to the other side.

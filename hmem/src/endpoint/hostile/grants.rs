@@ -165,6 +165,27 @@ fn only_a_live_key_reads_and_writes_and_only_within_its_rights_and_bounds() {
 }
 
 #[test]
+fn a_piece_that_comes_by_another_way_than_was_asked_for_is_refused() {
+    for provider in PROVIDERS {
+        let mut scene = Scene::new(provider);
+        let (arena, (link, _)) = (Arena::new(&scene.owner), scene.join().unwrap());
+        let (key, role) =
+            (&arena.keys[Both as usize], Role::Sink { terms: terms(SLOT), offer: None });
+        scene.serve(link, 2, key, &[Range { offset: 0, len: SLOT }], role);
+        let Some(Control::Step { step: Step::Ask { attempt, route, .. }, .. }) = scene.hear(link)
+        else {
+            panic!("{provider}: no way is asked for")
+        };
+        assert_ne!(route.via, Via::Frames);
+        let step = Step::Piece { attempt, range: Range { offset: 0, len: 64 }, at: At::Inline };
+        scene.say_frame(link, &encoded(&Control::Step { id: 2, step }, &[FOREIGN; 64]));
+        let answer = scene.hear(link).unwrap();
+        assert!(matches!(answer, Control::Step { step: Step::Done(Err(_)), .. }), "{answer:?}");
+        assert_eq!(arena.check_and_renew(), []);
+    }
+}
+
+#[test]
 fn a_remote_peer_that_claims_to_be_this_process_cannot_read_a_write_only_region() {
     let mut scene = Scene::new("tcp");
     let arena = Arena::new(&scene.owner);

@@ -173,6 +173,7 @@ impl Sink {
         let mut range = Range { offset: whole.offset + started, len: whole.len - started };
         let (mut staged, mut exposure) = (None, None);
         let stage = match self.pieces[0].at.clone() {
+            at if !at.is_presented_by(via) => return Poll::Ready(Err(Setback::Final(nonsense()))),
             At::Inline => {
                 let bytes = Buffer::from(std::mem::take(&mut self.pieces[0].inline));
                 Stage::Copying(Copying::start(
