@@ -9,6 +9,7 @@ use hmem_provider_api::Abilities;
 use super::address::Brief;
 use super::engine::{Call, Matched};
 use super::progress::Shared;
+use super::transfer::Target;
 use super::{
     Access, BriefAddress, Endpoint, Envelope, Filter, Label, Local, OneSided, Peer, PeerId, Queue,
     Region, Request, start_receive, wire,
@@ -140,7 +141,7 @@ impl Peer {
         key: u64,
         what: &OneSided,
     ) -> Result<Request> {
-        self.operate_by_brief_key(local.into(), key, what, false)
+        self.operate(local.into(), Target::Brief(key), what, false)
     }
 
     /// A [`write`](Peer::write) to the region with this [`Region::brief_key`].
@@ -150,7 +151,7 @@ impl Peer {
         key: u64,
         what: &OneSided,
     ) -> Result<Request> {
-        self.operate_by_brief_key(local.into(), key, what, true)
+        self.operate(local.into(), Target::Brief(key), what, true)
     }
 }
 

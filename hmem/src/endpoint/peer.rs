@@ -192,24 +192,14 @@ impl Peer {
         Ok(Request::started(&self.shared, engine, slot))
     }
 
-    pub(super) fn operate_by_brief_key(
-        &self,
-        local: Local<'_>,
-        key: u64,
-        what: &OneSided,
-        writes: bool,
-    ) -> Result<Request> {
-        self.shared.process.check("endpoint")?;
-        self.operate(local, Target::Brief(key), what, writes)
-    }
-
-    fn operate(
+    pub(super) fn operate(
         &self,
         local: Local<'_>,
         target: Target,
         what: &OneSided,
         writes: bool,
     ) -> Result<Request> {
+        self.shared.process.check("endpoint")?;
         // Declared first, so that one which is refused is dropped after the lock.
         let operation = what.check(&self.shared, local, target, writes)?;
         let mut engine = self.shared.lock_for_message();
