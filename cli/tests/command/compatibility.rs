@@ -128,7 +128,9 @@ fn an_address_a_key_and_a_handle_are_understood_or_refused_for_their_version() {
     let settings = Settings::default().set("HMEM_PROVIDER", "tcp").unwrap();
     let endpoint = Endpoint::open_with(&settings.set("HMEM_TCP_INTERFACE", "lo").unwrap()).unwrap();
     let bytes = |name| std::fs::read(frozen(name)).unwrap();
-    let is_for_its_version = |why: &hmem::Error| why.to_string().contains("has format");
+    let is_for_its_version = |why: &hmem::Error| {
+        ["has format", "use the same hmem release"].iter().all(|it| why.to_string().contains(it))
+    };
     if let Err(why) = endpoint.connect(&text(frozen("address.txt"))) {
         assert!(is_for_its_version(&why), "{why}");
     }

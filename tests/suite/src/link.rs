@@ -60,6 +60,12 @@ impl Link {
         self.hear()
     }
 
+    /// Whether it holds on both sides.
+    #[track_caller]
+    pub fn both(&self, holds: bool) -> bool {
+        self.swap(holds) && holds
+    }
+
     /// Waits until the other side meets too.
     #[track_caller]
     pub fn meet(&self) {

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/wait.h>
 
 static void send_with(struct side *it, char *bytes, size_t len, void *context, uint64_t flags) {
@@ -94,8 +95,21 @@ SCENARIO(threads_share_an_endpoint) {
 
 static atomic_int waiting, served;
 
-static void *wait_for_ever(void *unused) {
+/* Whether a thread of ours sleeps, or has ended. */
+static bool is_at_rest(pid_t thread) {
+    char path[64], state = 'S';
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    FILE *stat = fopen(path, "r");
+    if (!stat) return true;
+    bool rests = fscanf(stat, "%*d %*s %c", &state) != 1 || state == 'S';
+    fclose(stat);
+    return rests;
+}
+
+/* It leaves its id at `thread`, if that is given. */
+static void *wait_for_ever(void *thread) {
     struct fi_cq_tagged_entry entry;
+    if (thread) *(atomic_int *)thread = gettid();
     waiting++;
     ssize_t outcome = fi_cq_sread(shared.cq, &entry, 1, NULL, -1);
     served += outcome == 1;
@@ -124,10 +138,15 @@ SCENARIO(several_waiters_share_entries_and_signals) {
     pthread_t waiters[THREADS];
     threading = FI_THREAD_SAFE;
     shared = open_side(0);
-    for (int i = 0; i < THREADS; i++) OK(pthread_create(&waiters[i], NULL, wait_for_ever, NULL));
+    atomic_int ids[THREADS] = {0};
+    for (int i = 0; i < THREADS; i++) OK(pthread_create(&waiters[i], NULL, wait_for_ever, &ids[i]));
+    /* A signal reaches only those that already wait. */
+    for (int i = 0; i < THREADS; i++)
+        while (!ids[i] || !is_at_rest(ids[i])) usleep(1000);
     OK(fi_tsend(shared.ep, NULL, 0, NULL, shared.self, 1, NULL));
-    while (waiting < THREADS - 1 || !served) usleep(1000);
-    usleep(2000000);
+    while (waiting == THREADS) usleep(1000);
+    /* Time for a second waiter to return, if it wrongly would. */
+    usleep(50000);
     SAME(waiting, THREADS - 1);
     OK(fi_cq_signal(shared.cq));
     for (int i = 0; i < THREADS; i++) OK(pthread_join(waiters[i], NULL));

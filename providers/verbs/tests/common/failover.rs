@@ -49,7 +49,7 @@ pub fn carry(rig: impl Rig, session: &Session, operation: Operation, len: usize)
 }
 
 /// A transfer outlives one cable, with one warning on a side that it affects. Once the cable is back, it is used again.
-pub fn one_cable(rig: impl Rig, operation: Operation, port: usize, len: usize) {
+pub fn one_cable<R: Rig>(rig: R, operation: Operation, port: usize, len: usize) {
     rig.job().pair(|link| {
         let session = Session::open(link, VERBS);
         let sample = || carry(rig, &session, operation, 4 * MIB);
@@ -61,7 +61,8 @@ pub fn one_cable(rig: impl Rig, operation: Operation, port: usize, len: usize) {
         }
         let transfer = || {
             let carried = carry(rig, &session, operation, len);
-            assert!(carried[port] + carried[port ^ 1] >= len, "{carried:?}");
+            let (dead, spare) = (carried[port], carried[port ^ 1]);
+            assert!(dead + spare >= len && (dead < len / 3 || !R::IS_PUNCTUAL), "{carried:?}");
             carried
         };
         repeat_until(link, "the cable is never pulled", transfer, |_| rig.is_pulled(port));

@@ -16,6 +16,9 @@ pub const VERBS: Route = Route::Loaded("verbs");
 
 /// Two sides with two ports each, on one switch. The first side has ports 0 and 1.
 pub trait Rig: Copy {
+    /// Whether a cable is pulled at the very byte, however busy the machine is.
+    const IS_PUNCTUAL: bool = false;
+
     /// Each process sees only its own side's ports.
     fn job(self) -> Job;
     /// The bytes that a port's cable has carried, in both directions.
@@ -82,8 +85,7 @@ pub fn repeat_until(
     let deadline = Instant::now() + PATIENCE;
     loop {
         let carried = transfer();
-        let ours = is_right(carried);
-        if link.swap(ours) && ours {
+        if link.both(is_right(carried)) {
             return;
         }
         assert!(Instant::now() < deadline, "{complaint}: {carried:?}");

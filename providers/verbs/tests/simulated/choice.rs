@@ -173,10 +173,7 @@ fn packets_have_the_traffic_class_and_service_level_that_were_set() {
         on(two_hosts()).env("HMEM_VERBS_TRAFFIC_CLASS", "106").env("HMEM_VERBS_SERVICE_LEVEL", "3");
     job.pair(|link| {
         let session = Session::open(link, VERBS);
-        eventually("both rails are used", || {
-            let ours = used(&session, Place::Host) == [0, 1];
-            link.swap(ours) && ours
-        });
+        eventually("both rails are used", || link.both(used(&session, Place::Host) == [0, 1]));
         for port in ports(link.rank()) {
             assert_eq!(
                 (port.traffic_class.load(SeqCst), port.service_levels.load(SeqCst)),

@@ -157,7 +157,7 @@ const CALLS: [&str; 15] = [
 /// wrong bytes, or leave anything behind.
 #[test]
 fn a_call_that_fails_never_brings_wrong_bytes_a_hang_or_a_leak() {
-    on(two_hosts()).env("HMEM_TIMEOUT", "2").env("HMEM_PROVIDER", "verbs").pair(|link| {
+    on(two_hosts()).pair(|link| {
         // SAFETY: the simulator's initialiser is harmless, and its controls have these types.
         let (library, fail, calls) = unsafe {
             let library = libloading::Library::new("libibverbs.so.1").unwrap();
@@ -168,12 +168,10 @@ fn a_call_that_fails_never_brings_wrong_bytes_a_hang_or_a_leak() {
             (library, fail, calls)
         };
         let names = CALLS.map(|name| std::ffi::CString::new(name).unwrap());
-        // On a busy machine, so short a timeout may lose a sound peer.
-        let succeeds = || {
-            let ours = attempt(link);
-            link.swap(ours) && ours
-        };
-        eventually("it works with nothing failing", succeeds);
+        // The short timeout ends a failed attempt soon, but may lose a sound peer on a busy machine.
+        let [patient, hasty] =
+            ["20", "2"].map(|it| settings(VERBS).set("HMEM_TIMEOUT", it).unwrap());
+        assert!(attempt(link, &patient), "it fails with nothing failing");
         let counts = names.each_ref().map(|name| calls(name.as_ptr()));
         assert!(counts.iter().all(|&count| count > 0), "a call is never made: {counts:?}");
         let counts = [counts, link.swap(counts)];
@@ -185,24 +183,24 @@ fn a_call_that_fails_never_brings_wrong_bytes_a_hang_or_a_leak() {
                     1 + (counts[usize::from(turn != link.rank())][index] as f64 * fraction) as u64;
                 case((name, nth, "on rank", turn));
                 fail(name.as_ptr(), nth, (turn == link.rank()).into(), libc::ENOMEM);
-                attempt(link);
+                attempt(link, &hasty);
                 fail(name.as_ptr(), 1, 0, 0);
             }
         }
-        eventually("it works with nothing failing any more", succeeds);
+        assert!(attempt(link, &patient), "it fails with nothing failing any more");
         take_warnings();
         std::mem::forget(library);
     });
 }
 
 /// Opens an endpoint, and moves a message between GPUs and one between hosts. Whether all worked.
-fn attempt(link: &Link) -> bool {
-    let endpoint = Endpoint::open_with(Settings::process().unwrap()).ok();
+fn attempt(link: &Link, settings: &Settings) -> bool {
+    let endpoint = Endpoint::open_with(settings).ok();
     let theirs: Option<String> = link.swap(endpoint.as_ref().map(|it| it.address().into()));
     let peer =
         endpoint.as_ref().zip(theirs).and_then(|(endpoint, theirs)| endpoint.connect(&theirs).ok());
     let connected = peer.filter(|peer| peer.wait_connected(PATIENCE).is_ok());
-    let mut has_worked = link.swap(connected.is_some()) && connected.is_some();
+    let mut has_worked = link.both(connected.is_some());
     for (tag, place) in (0..).zip(HOST_AND_GPU) {
         if !has_worked {
             break;
@@ -218,7 +216,7 @@ fn attempt(link: &Link) -> bool {
             Ok(_) => assert_holds(&mine, &bytes),
             Err(error) => assert_ne!(error.kind(), ErrorKind::TimedOut, "{error}"),
         }
-        has_worked = link.swap(outcome.is_ok()) && outcome.is_ok();
+        has_worked = link.both(outcome.is_ok());
     }
     link.meet();
     drop((connected, endpoint));

@@ -79,6 +79,8 @@ pub fn port(number: usize) -> &'static PortState {
 }
 
 impl Rig for Simulated {
+    const IS_PUNCTUAL: bool = true;
+
     fn job(self) -> Job {
         on(two_hosts())
     }

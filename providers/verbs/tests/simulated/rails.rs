@@ -193,8 +193,7 @@ fn rails_that_do_not_reach_each_other_are_all_used() {
             let carry =
                 || failover::carry(Simulated(Cable::Cut), &session, Operation::Write, 16 * MIB);
             eventually("both planes are found", || {
-                let is_spread = carry().iter().all(|&bytes| bytes > MIB);
-                link.swap(is_spread) && is_spread
+                link.both(carry().iter().all(|&bytes| bytes > MIB))
             });
         });
     }

@@ -134,35 +134,33 @@ fn sweep_transfer(link: &Link, gpu: Place, operation: Operation, what: Case) {
 }
 
 fn sweep_every_path(gpu: Place) {
-    for from_host in [false, true] {
-        let Some(job) = simulators() else { return };
-        // The sink pins a host's chunks, and never unmaps what it has failed to unpin.
-        sweep_paths(if from_host { job.leaking() } else { job }, gpu, from_host);
-    }
+    let Some((job, other_job)) = simulators().zip(simulators()) else { return };
+    let (route, allocator) = (Route::Shm, Allocator::Plain);
+    let plain = Case { route, from: gpu, to: gpu, allocator, len: LEN, in_halves: false };
+    let from_gpu = [
+        plain,
+        Case { allocator: Allocator::Managed, ..plain },
+        Case { to: Place::Host, ..plain },
+        Case { route: Route::Tcp, ..plain },
+        Case { route: Route::Tcp, len: 9, ..plain },
+        Case { in_halves: true, ..plain },
+        Case { allocator: Allocator::Vmm, ..plain },
+    ];
+    sweep_paths(job, gpu, &from_gpu);
+    // The sink pins a host's chunks, and never unmaps what it has failed to unpin.
+    sweep_paths(other_job.leaking(), gpu, &[Case { from: Place::Host, ..plain }]);
 }
 
-fn sweep_paths(job: Job, gpu: Place, from_host: bool) {
+fn sweep_paths(job: Job, gpu: Place, cases: &[Case]) {
     job.pair(|link| {
-        let (route, allocator) = (Route::Shm, Allocator::Plain);
-        let plain = Case { route, from: gpu, to: gpu, allocator, len: LEN, in_halves: false };
         // What lasts as long as the process is made here.
         Session::each(link, |session| {
             Operation::ALL.into_iter().for_each(|it| session.verify(it, gpu, gpu, LEN));
         });
-        let mut cases = vec![
-            plain,
-            Case { allocator: Allocator::Managed, ..plain },
-            Case { to: Place::Host, ..plain },
-            Case { from: Place::Host, ..plain },
-            Case { route: Route::Tcp, ..plain },
-            Case { route: Route::Tcp, len: 9, ..plain },
-            Case { in_halves: true, ..plain },
-        ];
-        let has_vmm = allocators(gpu).contains(&Allocator::Vmm);
-        cases.extend(has_vmm.then_some(Case { allocator: Allocator::Vmm, ..plain }));
-        cases.retain(|it| (it.from == Place::Host) == from_host);
-        for (what, operation) in pairs(&cases, &Operation::ALL) {
-            if !(what.in_halves && operation == Operation::Send) {
+        for (what, operation) in pairs(cases, &Operation::ALL) {
+            let is_possible = allocators(gpu).contains(&what.allocator)
+                && !(what.in_halves && operation == Operation::Send);
+            if is_possible {
                 sweep_transfer(link, gpu, operation, what);
             }
         }
