@@ -15,7 +15,10 @@ use crate::order::Order;
 use crate::regions::Regions;
 use crate::reports::Reports;
 use crate::transfer::{Job, Route};
-use crate::wire::{Address, Header, Key, MOST_LEASES, MOST_UNANSWERED, Message, WINDOW};
+use crate::wire::{
+    Address, Header, Key, LONGEST_FRAME, LONGEST_PART, MOST_LEASES, MOST_UNANSWERED, Message,
+    WINDOW,
+};
 
 /// What one link may have in libfabric's queues, which all links share.
 const MOST_SENDS: usize = 16;
@@ -51,13 +54,15 @@ pub struct Link {
 
     backlog: VecDeque<Vec<u8>>,
     sends: usize,
-    /// Since when libfabric has refused the backlog, with nothing of this link's in flight.
-    pub refused_since: Option<Instant>,
+    /// Since when our messages have been held up, while no operation has ended and no send begun.
+    pub stuck_since: Option<Instant>,
     next_out: u64,
     frames_sent: u64,
     frames_taken_there: u64,
 
     order: Order,
+    /// The first part of the next frame, if that is a long one.
+    frame_start: Vec<u8>,
     frames_received: u64,
     frames_taken: u64,
     /// What the peer was last told of `frames_taken`.
@@ -103,7 +108,11 @@ impl Link {
 
     /// Whether to ask the peer about its leases. Operations that never end do not put that off.
     pub fn should_ping(&self) -> bool {
-        self.ending.is_some() && self.has_leases() && self.backlog.is_empty()
+        self.awaits_leases() && self.backlog.is_empty()
+    }
+
+    fn awaits_leases(&self) -> bool {
+        self.ending.is_some() && self.has_leases()
     }
 
     /// Finds out whether the peer still uses its leases, even after our `Gone`. It also tells the
@@ -129,7 +138,8 @@ impl Link {
         if !self.is_open || self.frames_sent - self.frames_taken_there >= WINDOW {
             return Err(Error::AGAIN);
         }
-        let mut bytes = self.header(Message::Frame);
+        let excess = len.saturating_sub(LONGEST_PART);
+        let mut bytes = self.header(if excess == 0 { Message::Frame } else { Message::FrameStart });
         bytes.reserve(len);
         for part in parts.iter().filter(|part| part.len != 0) {
             // SAFETY: the caller vouches for the part, and there is room for all of them.
@@ -138,7 +148,12 @@ impl Link {
                 bytes.set_len(bytes.len() + part.len);
             }
         }
+        let rest = bytes.split_off(bytes.len() - excess);
         self.backlog.push_back(bytes);
+        if !rest.is_empty() {
+            let header = self.header(Message::Frame);
+            self.backlog.push_back([header, rest].concat());
+        }
         self.frames_sent += 1;
         self.sample(common, SampleKind::SENT, len);
         Ok(())
@@ -169,8 +184,14 @@ impl Link {
         }
     }
 
-    fn hear(&mut self, common: &mut Common, message: Message, payload: Vec<u8>) {
+    fn hear(&mut self, common: &mut Common, message: Message, mut payload: Vec<u8>) {
         let listener = self.number.filter(|_| self.ending.is_none());
+        if !self.frame_start.is_empty() {
+            payload = [std::mem::take(&mut self.frame_start), payload].concat();
+            if message != Message::Frame || payload.len() > LONGEST_FRAME {
+                return self.end(common, nonsense());
+            }
+        }
         match message {
             Message::Welcome { link } if !self.is_open => {
                 (self.to, self.is_open) = (link, true);
@@ -179,6 +200,7 @@ impl Link {
                     None => self.say(Message::Bye),
                 }
             }
+            Message::FrameStart => self.frame_start = payload,
             Message::Frame if self.frames_received - self.frames_taken < WINDOW => {
                 let Some(number) = listener else { return };
                 self.frames_received += 1;
@@ -270,7 +292,7 @@ impl Link {
     }
 
     pub fn sent(&mut self, common: &mut Common, outcome: std::result::Result<usize, String>) {
-        self.sends -= 1;
+        (self.sends, self.stuck_since) = (self.sends - 1, None);
         if let Err(cause) = outcome {
             self.unreachable(common, &cause);
         }
@@ -284,7 +306,7 @@ impl Link {
 
     /// One of a job's operations has ended.
     pub fn moved(&mut self, common: &mut Common, transfer: u64, bytes: usize) -> Option<&mut Job> {
-        self.moves -= 1;
+        (self.moves, self.stuck_since) = (self.moves - 1, None);
         let reads = self.jobs.get(&transfer)?.direction == Direction::READ;
         self.sample(common, if reads { SampleKind::RECEIVED } else { SampleKind::SENT }, bytes);
         let job = self.jobs.get_mut(&transfer)?;
@@ -301,10 +323,11 @@ impl Link {
         }
         match self.flush(common) {
             Err(error) if error.status != Status::AGAIN => self.unreachable(common, &error.message),
-            Err(_) if self.sends + self.moves == 0 => {
-                _ = self.refused_since.get_or_insert_with(Instant::now)
+            // Sends that do not end prove no death: a stopped holder's write may yet land.
+            Ok(()) if self.sends == 0 || self.ending.is_none() || self.has_leases() => {
+                self.stuck_since = None
             }
-            _ => self.refused_since = None,
+            _ => _ = self.stuck_since.get_or_insert_with(Instant::now),
         }
     }
 
@@ -339,23 +362,30 @@ impl Link {
     }
 
     fn flush(&mut self, common: &mut Common) -> Result<()> {
-        while let Some(bytes) = self.backlog.front().filter(|_| self.sends < MOST_SENDS) {
+        while let Some(bytes) = self.backlog.front().filter(|_| self.may_send()) {
             common.port.send(self.peer, Work::Send { link: self.id }, bytes)?;
             self.backlog.pop_front();
-            self.sends += 1;
+            (self.sends, self.stuck_since) = (self.sends + 1, None);
         }
         Ok(())
     }
 
+    /// A send may never end, if libfabric leaves it for a receiver to fetch and that dies. So
+    /// frames leave room for the pings that find out whether the holder of a lease lives.
+    fn may_send(&self) -> bool {
+        let untaken = (self.frames_sent - self.frames_taken_there) as usize;
+        self.sends < MOST_SENDS + if self.awaits_leases() { untaken } else { 0 }
+    }
+
     /// Whether `advance` may have more to do before an operation of this link ends.
     pub fn is_stalled(&self) -> bool {
-        !self.backlog.is_empty() && self.sends < MOST_SENDS
+        !self.backlog.is_empty() && self.may_send()
             || !self.jobs.is_empty() && self.moves < MOST_MOVES
     }
 
-    /// Whether anything of ours has yet to leave or end.
+    /// Whether anything of ours has yet to leave or end. A send holds only its own slot.
     pub fn is_working(&self) -> bool {
-        !self.backlog.is_empty() || self.sends != 0 || !self.jobs.is_empty()
+        !self.backlog.is_empty() || self.sends != 0 && !self.is_peer_gone || !self.jobs.is_empty()
     }
 
     pub fn has_leases(&self) -> bool {

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::wire::{MOST_UNANSWERED, Message, WINDOW};
 
+/// A window of frames, each in two.
+const MOST_PARTS: u64 = 2 * WINDOW;
+
 /// A message, and a frame's bytes.
 pub type Arrival = (Message, Vec<u8>);
 
@@ -11,7 +14,7 @@ pub type Arrival = (Message, Vec<u8>);
 pub struct Order {
     next: u64,
     early: BTreeMap<u64, Arrival>,
-    early_frames: u64,
+    early_parts: u64,
 }
 
 /// No peer that keeps to the protocol sends this.
@@ -30,11 +33,11 @@ impl Order {
         message: Message,
         payload: &[u8],
     ) -> Result<Option<Arrival>, Breach> {
-        let is_frame = message == Message::Frame;
+        let is_part = message.has_payload();
         if number.wrapping_sub(self.next) > MOST_UNANSWERED as u64
             || self.early.contains_key(&number)
-            || is_frame == payload.is_empty()
-            || is_frame && self.early_frames == WINDOW
+            || is_part == payload.is_empty()
+            || is_part && self.early_parts == MOST_PARTS
             || matches!(message, Message::Hello { .. } | Message::Ping { .. })
         {
             return Err(Breach);
@@ -43,7 +46,7 @@ impl Order {
             self.next += 1;
             return Ok(Some((message, payload.to_vec())));
         }
-        self.early_frames += u64::from(is_frame);
+        self.early_parts += u64::from(is_part);
         self.early.insert(number, (message, payload.to_vec()));
         Ok(None)
     }
@@ -52,7 +55,7 @@ impl Order {
     pub fn take(&mut self) -> Option<Arrival> {
         let arrival = self.early.remove(&self.next)?;
         self.next += 1;
-        self.early_frames -= u64::from(arrival.0 == Message::Frame);
+        self.early_parts -= u64::from(arrival.0.has_payload());
         Some(arrival)
     }
 }
@@ -75,21 +78,21 @@ mod fuzz {
 
         #[test]
         fn a_window_in_any_order_comes_out_whole(
-            numbers in Just(Vec::from_iter(0..WINDOW)).prop_shuffle(),
+            numbers in Just(Vec::from_iter(0..MOST_PARTS)).prop_shuffle(),
         ) {
             let mut order = Order::default();
             let out = numbers.into_iter().flat_map(|number| put_frame(&mut order, number).unwrap());
-            prop_assert_eq!(Vec::from_iter(out), Vec::from_iter(0..WINDOW));
+            prop_assert_eq!(Vec::from_iter(out), Vec::from_iter(0..MOST_PARTS));
         }
 
         #[test]
         fn any_numbers_give_each_frame_once_and_keep_at_most_a_window(
-            numbers in prop::collection::vec(prop_oneof![9 => 0..200u64, 1 => any::<u64>()], 0..400),
+            numbers in prop::collection::vec(prop_oneof![9 => 0..400u64, 1 => any::<u64>()], 0..800),
         ) {
             let (mut order, mut out) = (Order::default(), Vec::new());
             for number in numbers {
                 out.extend(put_frame(&mut order, number).unwrap_or_default());
-                prop_assert!(order.early.len() as u64 <= WINDOW);
+                prop_assert!(order.early.len() as u64 <= MOST_PARTS);
             }
             prop_assert!(out.iter().copied().eq(0..out.len() as u64));
         }

@@ -264,14 +264,14 @@ impl Links {
         let absence = (self.last_tick - before).saturating_sub(2 * TICK);
         for entry in self.entries.values_mut() {
             let Entry { link, opened, .. } = entry;
-            for since in link.refused_since.iter_mut().chain([&mut *opened]) {
+            for since in link.stuck_since.iter_mut().chain([&mut *opened]) {
                 *since = self.last_tick.min(*since + absence);
             }
             let is_closed = link.number.is_none();
             if link.is_peer_gone {
                 link.reclaim(&mut self.common, self.last_tick);
             } else if !link.is_open && opened.elapsed() > self.patience
-                || link.refused_since.is_some_and(|since| since.elapsed() > self.patience)
+                || link.stuck_since.is_some_and(|since| since.elapsed() > self.patience)
             {
                 link.unreachable(&mut self.common, &format!("no answer in {:?}", self.patience));
             } else if is_closed && link.is_open && !link.is_working() && !link.has_leases() {

@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::fabric::Remote;
 
 pub const LONGEST_FRAME: usize = hmem_provider_api::Abilities::MIN_FRAME as usize;
-/// A frame, after its header.
-pub const LONGEST_MESSAGE: usize = LONGEST_FRAME + 64;
+/// What fits in the buffers of `ofi_rxm`, beside its own header. It leaves a longer message for the
+/// receiver to fetch: if either side then dies, the other's operation never ends, or rxm crashes.
+pub const LONGEST_MESSAGE: usize = (16 << 10) - 128;
+/// How much of a frame fits after a header. A longer frame takes two messages.
+pub const LONGEST_PART: usize = LONGEST_MESSAGE - 64;
 /// So many frames may be on their way to the peer's core.
 pub const WINDOW: u64 = 64;
 /// So many of a link's transfers are under way at once.
@@ -53,7 +56,10 @@ pub enum Message {
     Welcome {
         link: u64,
     },
+    /// A frame, or the rest of one.
     Frame,
+    /// The first part of a long frame.
+    FrameStart,
     /// Carries only the header's count.
     Nothing,
     /// For the first `end` bytes of a registration, and `term` milliseconds. A repeat renews it.
@@ -82,6 +88,12 @@ pub enum Message {
     },
     /// Answers a `Ping`: whoever has that address now has no transfer on the link, and starts none.
     Forgotten,
+}
+
+impl Message {
+    pub fn has_payload(&self) -> bool {
+        matches!(self, Self::Frame | Self::FrameStart)
+    }
 }
 
 impl Header {
@@ -117,10 +129,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_frame_fits_in_a_message() {
+    fn the_longest_frame_fits_in_two_messages() {
         let header =
             Header { to: u64::MAX, number: u64::MAX, taken: u64::MAX, message: Message::Frame };
-        assert!(header.encode().len() + LONGEST_FRAME <= LONGEST_MESSAGE);
+        let longer_part = LONGEST_PART.max(LONGEST_FRAME - LONGEST_PART);
+        assert!(header.encode().len() + longer_part <= LONGEST_MESSAGE);
     }
 
     #[test]

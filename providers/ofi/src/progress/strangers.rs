@@ -1,11 +1,11 @@
-//! Callers that lie, stall and flood. Every name in their messages is one of the test's endpoints.
+//! Peers that lie, stall and flood. Every name in their messages is one of the test's endpoints.
 
 use hmem_provider_api::{Bytes, Event};
-use hmem_suite::{Job, eventually, skip_for_missing_tool};
+use hmem_suite::{Job, assert_same, eventually, pattern, skip_for_missing_tool};
 
 use super::*;
 use crate::fabric::{Library, Port, Wish, offers};
-use crate::wire::WINDOW;
+use crate::wire::{LONGEST_FRAME, LONGEST_PART, WINDOW};
 
 fn open(library: &'static Library, instance: u64) -> Links {
     let wish = Wish { by_name: true, tcp_interfaces: None, verbs_devices: None };
@@ -38,7 +38,11 @@ struct Scene {
 
 impl Scene {
     fn play(body: impl FnOnce(Self)) {
-        Job::host_only().env("FI_PROVIDER", "tcp").env("FI_TCP_IFACE", "lo").solo(|| {
+        Self::play_in(Job::host_only(), body);
+    }
+
+    fn play_in(job: Job, body: impl FnOnce(Self)) {
+        job.env("FI_PROVIDER", "tcp").env("FI_TCP_IFACE", "lo").solo(|| {
             let library = match Library::get() {
                 Ok(library) => library,
                 Err(why) => return skip_for_missing_tool(&why.message),
@@ -147,6 +151,74 @@ fn a_flood_of_pings_has_only_so_many_answers_under_way() {
             scene.owner.replies == 0
         });
     });
+}
+
+#[test]
+fn a_long_frame_that_is_never_finished_or_too_long_loses_its_sender() {
+    for second in [Message::FrameStart, Message::Frame] {
+        Scene::play(|mut scene| {
+            scene.call(scene.owner.address.instance, 0);
+            let to = scene.owner.numbers[1];
+            for (number, message) in [(1, Message::FrameStart), (2, second)] {
+                let header = Header { to, number, taken: 0, message };
+                scene.owner.receive(&[header.encode(), vec![1; LONGEST_PART]].concat());
+            }
+            assert_eq!(poll(&mut scene.owner), [EventKind::ACCEPTED, EventKind::ENDED]);
+        });
+    }
+}
+
+fn send(links: &mut Links, frame: &[u8]) {
+    let parts = [Bytes::from(frame)];
+    // SAFETY: the part is a slice.
+    links.with(0, |link, common| unsafe { link.send_frame(common, &parts, frame.len()) }).unwrap();
+}
+
+#[test]
+fn frames_on_both_sides_of_the_split_arrive_whole() {
+    Scene::play(|Scene { mut owner, mut friend, .. }| {
+        for len in [LONGEST_PART, LONGEST_PART + 1, 1, LONGEST_FRAME] {
+            let (frame, mut room) = (pattern(len as u64, len), [Event::new(EventKind::ENDED, 0)]);
+            send(&mut owner, &frame);
+            eventually("the frame has arrived", || {
+                poll(&mut owner);
+                friend.progress(true);
+                friend.deliver(&mut Events::new(&mut room));
+                room[0].kind == EventKind::FRAME
+            });
+            let Bytes { data, len } = room[0].bytes;
+            // SAFETY: an event's bytes last until the next delivery.
+            assert_same(unsafe { std::slice::from_raw_parts(data, len) }, &frame);
+        }
+    });
+}
+
+#[test]
+fn the_longest_frame_leaves_without_its_receivers_help() {
+    Scene::play(|Scene { mut owner, friend: _stalled, .. }| {
+        send(&mut owner, &[0; LONGEST_FRAME]);
+        eventually("its sends have ended", || {
+            poll(&mut owner);
+            !owner.is_working()
+        });
+    });
+}
+
+/// With short buffers, `ofi_rxm` ends no such send until its receiver is polled.
+#[test]
+fn a_closed_link_whose_sends_never_end_is_forgotten() {
+    for frames in [1, WINDOW] {
+        let job = Job::host_only().env("FI_OFI_RXM_BUFFER_SIZE", "4096");
+        Scene::play_in(job, |Scene { mut owner, friend: _stalled, .. }| {
+            (0..frames).for_each(|_| send(&mut owner, &[0; LONGEST_FRAME]));
+            owner.close(0);
+            owner.patience = TICK;
+            eventually("the link is forgotten", || {
+                poll(&mut owner);
+                owner.entries.is_empty() && !owner.is_busy()
+            });
+        });
+    }
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn it_never_picks_hmem_itself() {
     }
 }
 
-struct Services;
+pub struct Services;
 
 impl api::Services for Services {
     fn log(&self, _: api::LogLevel, _: &str) {}

@@ -1,11 +1,13 @@
-//! Leases, when one side's messages fail to arrive and both sides live on.
+//! Leases, when messages fail to arrive or their sends never end.
 
 use std::time::{Duration, Instant};
 
-use hmem_provider_api::{Direction, EventKind, Instance, Link, Memory, Span, Status, Transfer};
+use hmem_provider_api::{
+    Abilities, Direction, EventKind, Instance, Link, Memory, Services as _, Span, Status, Transfer,
+};
 use hmem_suite::*;
 
-use crate::demanding::{as_provider, open, poll};
+use crate::demanding::{Services, as_provider, open, poll};
 
 const LEN: usize = 3 * MIB;
 
@@ -55,6 +57,22 @@ impl Granted {
         poll(&mut self.owner.0);
         self.owner.0.deregister(self.registration).is_ok()
     }
+
+    /// `ofi_rxm` leaves a message that is longer than its buffers for the receiver to fetch. If
+    /// that dies first, the send never ends.
+    fn send_longest_frames(&mut self, count: usize) {
+        let frame = vec![0; Abilities::MIN_FRAME as usize];
+        for _ in 0..count {
+            // SAFETY: the frame is a slice.
+            unsafe { self.owner.0.send(self.owner.1, &[frame[..].into()]) }.unwrap();
+        }
+    }
+
+    /// The writer's endpoint closes without a word, as if its process were killed.
+    fn kill_writer(&mut self) {
+        close_unheard(&mut self.writer);
+        self.writer.0 = open();
+    }
 }
 
 fn for_a_while(mut step: impl FnMut()) {
@@ -71,8 +89,9 @@ fn close_unheard((instance, link): &mut (Instance, Link)) {
     std::fs::remove_file(&outage).unwrap();
 }
 
-fn run(body: fn(Granted)) {
+fn run(body: impl Fn(Granted)) {
     let Some(job) = as_provider("cxi") else { return };
+    let job = job.env("FI_OFI_RXM_BUFFER_SIZE", "4096");
     job.env("DEMANDING_CACHE", "1").solo(|| body(Granted::new()));
 }
 
@@ -122,5 +141,41 @@ fn a_writer_that_slept_past_its_term_renews_it_and_ends_its_write() {
         let ended = polls.flatten().next().unwrap();
         assert_eq!((ended.kind, ended.status), (EventKind::TRANSFERRED, Status::OK));
         assert_same(&granted.target, &granted.source);
+    });
+}
+
+fn assert_dead_holder_gives_back(frames: usize) {
+    run(|mut granted| {
+        granted.send_longest_frames(frames);
+        granted.kill_writer();
+        for_a_while(|| _ = poll(&mut granted.owner.0));
+        granted.owner.0.close(granted.owner.1);
+        eventually("the lease has come back", || granted.is_given_back());
+    });
+}
+
+#[test]
+fn a_lease_comes_back_from_a_dead_holder_though_a_send_to_it_never_ends() {
+    assert_dead_holder_gives_back(1);
+}
+
+#[test]
+fn a_lease_comes_back_from_a_dead_holder_though_such_sends_fill_its_links_share() {
+    assert_dead_holder_gives_back(64);
+}
+
+#[test]
+fn a_holder_that_only_takes_no_messages_keeps_its_lease_until_it_dies() {
+    run(|mut granted| {
+        granted.send_longest_frames(64);
+        granted.owner.0.close(granted.owner.1);
+        // A peer may be out of reach for only half of it.
+        let (started, timeout) = (Instant::now(), Services.timeout());
+        while started.elapsed() < timeout * 2 / 3 {
+            assert!(!granted.is_given_back());
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        granted.kill_writer();
+        eventually("the lease has come back", || granted.is_given_back());
     });
 }

@@ -7,13 +7,11 @@ use std::process::Command;
 use crate::{check, conform, hmem, job, row, unpacked};
 
 const INSIDE: &str = "TEST_IN_GUEST";
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 6] = [
     ("HMEM_PROVIDER", "ofi"),
     ("HMEM_VERBS_DEVICE", "rxe0"),
     // By default libfabric asks for a longer completion queue than Soft-RoCE has.
     ("FI_UNIVERSE_SIZE", "16"),
-    // rxm may crash if a connection closes amid a message that is longer than this.
-    ("FI_OFI_RXM_BUFFER_SIZE", "17408"),
     // Its own queues would take an emulated processor long to fill.
     ("FI_OFI_RXM_MSG_RX_SIZE", "64"),
     ("FI_OFI_RXM_RX_SIZE", "256"),
