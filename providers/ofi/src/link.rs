@@ -323,7 +323,8 @@ impl Link {
         }
         match self.flush(common) {
             Err(error) if error.status != Status::AGAIN => self.unreachable(common, &error.message),
-            // Sends that do not end prove no death: a stopped holder's write may yet land.
+            // Only a refusal is taken for a holder's death. One that just takes no messages may be
+            // stopped, and its write may yet land.
             Ok(()) if self.sends == 0 || self.ending.is_none() || self.has_leases() => {
                 self.stuck_since = None
             }
