@@ -85,6 +85,9 @@ pub struct WorkerState {
     /// Set by a thread that does nothing else, so that a gap shows a stop or an overloaded machine.
     beat: Stamp,
     stalled: Stamp,
+    /// Since when it has been opening an endpoint, or zero, and when a slow opening last ended.
+    opening: Stamp,
+    opened_slowly: Stamp,
     /// The last turn of its main loop.
     pub turned: Stamp,
 }
@@ -98,6 +101,21 @@ impl WorkerState {
             self.stalled.set(time);
         }
         self.beat.set(time);
+    }
+
+    pub fn while_opening<T>(&self, open: impl FnOnce() -> T) -> T {
+        self.opening.set(now());
+        let opened = open();
+        self.opened_slowly.set(self.starved());
+        self.opening.set(Duration::ZERO);
+        opened
+    }
+
+    /// When it last ran too slowly to open an endpoint in good time, and so to answer a call.
+    fn starved(&self) -> Time {
+        let (opening, time) = (self.opening.get(), now());
+        let is_slow = !opening.is_zero() && time.saturating_sub(opening) > 2 * Self::STALL;
+        if is_slow { time } else { self.opened_slowly.get() }
     }
 
     /// When it was last held up or cut off for so long that a peer may have given up on it.
@@ -174,6 +192,7 @@ impl Board {
             !self.is_alive(one)
                 || self.closed[one.site][other.site].get() > since
                 || self.workers[worker_of(one.site)].absent() > since
+                || self.workers[worker_of(one.site)].starved() > since
         };
         is_hit(a, b) || is_hit(b, a)
     }

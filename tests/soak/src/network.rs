@@ -82,7 +82,9 @@ impl Wiring {
         }
         command
             .env("HMEM_TCP_INTERFACE", interfaces)
-            .envs([("FI_PROVIDER", "tcp"), ("FI_TCP_IFACE", "lo")]);
+            .envs([("FI_PROVIDER", "tcp"), ("FI_TCP_IFACE", "lo")])
+            // By default libfabric fills 70 MiB for each endpoint, which takes a busy machine seconds.
+            .env("FI_OFI_RXM_MSG_RX_SIZE", "128");
         command
     }
 

@@ -96,7 +96,7 @@ impl Worker {
         let open = if is_manual { Endpoint::open_manual } else { Endpoint::open_with };
         let deadline = now() + self.role.plan.patience;
         let endpoint = loop {
-            match open(&settings) {
+            match self.board.workers[self.role.worker].while_opening(|| open(&settings)) {
                 // With every cable pulled, there is no port to open until they are back.
                 Err(error)
                     if error.kind() == hmem::ErrorKind::Unavailable
